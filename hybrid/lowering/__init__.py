@@ -1,0 +1,1 @@
+"""From a graph to kernel calls, packed weights and a memory plan."""

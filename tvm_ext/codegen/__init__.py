@@ -1,0 +1,1 @@
+"""Everything that makes machine code, through TVM."""

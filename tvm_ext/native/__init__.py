@@ -1,0 +1,1 @@
+"""Native code at run time. Nothing here imports TVM unless the cache misses."""
