@@ -15,11 +15,11 @@ OPSET = 23
 _DATA_DEPENDENT = {"NonZero", "Unique", "NonMaxSuppression", "StringNormalizer", "StringSplit", "ImageDecoder"}
 # The operands, as ONNX's schemas name them, whose values decide a result's shape.
 _SHAPE_OPERANDS = {
-    "shape", "axes", "starts", "ends", "steps", "pads", "repeats", "split", "K", "depth", "scales", "sizes", "size",
+    "shape", "axes", "starts", "ends", "steps", "pads", "repeats", "split", "depth", "scales", "sizes", "size",
     "start", "limit", "delta", "image_shape", "block_shape", "output_shape", "dft_length", "frame_step",
     "frame_length", "num_mel_bins",
 }  # fmt: skip
-_OWN_SHAPE_OPERANDS = {"Compress": "condition", "ConstantOfShape": "input", "DFT": "axis"}
+_OWN_SHAPE_OPERANDS = {"Compress": "condition", "ConstantOfShape": "input", "DFT": "axis", "TopK": "K"}
 
 
 class Unsupported(Error):
