@@ -5,6 +5,8 @@ import sys
 import hypothesis
 import pytest
 
+from tests.support.requirements import require
+
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", TOPHUB_LOCATION="NONE")
 sys.modules["openvino_telemetry"] = None
 
@@ -12,12 +14,6 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 SHARED = pathlib.Path(__file__).resolve().parents[2] / "shared"
-
-
-def require(present, reason):
-    """Skip a test whose outside material is absent; in CI, fail it."""
-    if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")

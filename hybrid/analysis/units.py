@@ -1,0 +1,36 @@
+"""Quantities as people read them."""
+
+from collections.abc import Sequence
+
+
+def _scaled(value: float, step: int, units: Sequence[str]) -> str:
+    """Three significant digits or more, in the largest unit that leaves at least 1."""
+    power = sum(value >= step**power for power in range(1, len(units)))
+    value /= step**power
+    return f"{value:.0f} {units[power]}" if value >= 100 else f"{value:.3g} {units[power]}"
+
+
+def size(size_bytes: float) -> str:
+    return _scaled(size_bytes, 1024, ("B", "KiB", "MiB", "GiB"))
+
+
+def duration(time_us: float) -> str:
+    return _scaled(time_us, 1000, ("µs", "ms", "s"))
+
+
+def count(number: float) -> str:
+    return _scaled(number, 1000, ("", "k", "M", "G")).rstrip()
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def listing(names: Sequence[str], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")
