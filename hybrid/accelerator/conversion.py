@@ -1,7 +1,6 @@
 """The driver's conversions between the executor's tensors and a layer's packed buffer, as graphs."""
 
 import errno
-import itertools
 from collections.abc import Sequence
 from typing import Literal
 
@@ -13,11 +12,6 @@ from hybrid.graph import Graph, Node, Quantization, Tensor, ops
 
 Rounding = Literal["driver", "driver_full"]
 """Signed types saturate at -max in Marvell's layers, and at their least value in ours."""
-
-
-def offsets(ports: Sequence[Port]) -> list[int]:
-    """Where each tensor starts in the packed buffer, and last the buffer's size."""
-    return list(itertools.accumulate((port.size * np.dtype(port.qtype).itemsize for port in ports), initial=0))
 
 
 def quantize_graph(ports: Sequence[Port], rounding: Rounding) -> Graph:

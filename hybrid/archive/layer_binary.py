@@ -6,6 +6,7 @@ are the encoded program, cut so that WB is its constants. The metadata repeats a
 
 import dataclasses
 import errno
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -148,6 +149,11 @@ def ports(outer: Sequence[Tensor], inner: Sequence[Tensor]) -> tuple[Port, ...]:
     )
 
 
+def offsets(tensors: Sequence[Port]) -> list[int]:
+    """Where each tensor starts in the packed buffer, and last the buffer's size."""
+    return list(itertools.accumulate((port.size * np.dtype(port.qtype).itemsize for port in tensors), initial=0))
+
+
 def _boundaries(fields: np.void) -> list[int]:
     """Where each section starts, and where the last one ends."""
     return np.cumsum([layout.SIZE_BYTES, *(int(fields[name]["file_size"]) for name in layout.SECTIONS)]).tolist()
@@ -262,12 +268,12 @@ def _memory_fields(needs: Footprint, pinned: bool) -> dict[str, int]:
 
 
 def _write_entries(fields: np.void, side: str, tensors: Sequence[Port]) -> None:
-    offsets = np.cumsum([0, *(port.size * np.dtype(port.qtype).itemsize for port in tensors)]).tolist()
+    starts = offsets(tensors)
     fields[f"{side}_count"] = min(len(tensors), 255)
-    fields[f"{side}_size"] = min(offsets[-1], _U32_MAX)
+    fields[f"{side}_size"] = min(starts[-1], _U32_MAX)
     for position, (entry, port) in enumerate(zip(layout.entries(fields, side), tensors, strict=False)):
         entry["name"] = _clipped(port.name, 15)
-        entry["mem_offset"], entry["ddr_end"] = offsets[position], max(0, offsets[position + 1] - 1)
+        entry["mem_offset"], entry["ddr_end"] = starts[position], max(0, starts[position + 1] - 1)
         entry["relocatable"] = 1
         entry["convert"] = 2 if port.dtype == port.qtype else 1
         entry["type"], entry["quantized_type"] = (layout.TYPE_CODES.get(t, 0) for t in (port.dtype, port.qtype))
