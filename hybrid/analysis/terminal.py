@@ -10,15 +10,14 @@ from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from hybrid.analysis.sections import Facts, Notes, Section, Table
+from hybrid.analysis.units import visible
 
 DEFAULT_WIDTH = 160
 _KIND_STYLES = {"mrvl": "cyan", "llvm": "yellow", "folded": "dim"}
-_VISIBLE_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0))}
 
 
 def text(string: str, style: str = "") -> Text:
-    """The string as it is, but with control characters spelled out, so that a name cannot steer the terminal."""
-    return Text(string.translate(_VISIBLE_CONTROLS), style)
+    return Text(visible(string), style)
 
 
 def console() -> Console:

@@ -1,6 +1,14 @@
-"""Quantities as people read them."""
+"""Quantities and names as people read them."""
 
 from collections.abc import Sequence
+
+_CONTROLS = (*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A), 0xFFFE, 0xFFFF)
+_SPELLED_OUT = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
+
+
+def visible(string: str) -> str:
+    """With control characters spelled out, so that a name can neither steer a terminal nor reorder a line."""
+    return string.translate(_SPELLED_OUT)
 
 
 def _scaled(value: float, step: int, units: Sequence[str]) -> str:
@@ -34,3 +42,12 @@ def listing(names: Sequence[str], most: int = 3) -> str:
     """The first few names, and how many more there are."""
     rest = len(names) - most
     return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def tensor_type(dtype: object, shape: Sequence[int]) -> str:
+    return f"{dtype}{list(shape)}"
+
+
+def shortened(string: str, most: int) -> str:
+    """Keeps the end, which is where generated names differ."""
+    return string if len(string) <= most else "…" + string[1 - most :]
