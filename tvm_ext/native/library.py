@@ -1,0 +1,45 @@
+"""Shared libraries, loaded from memory."""
+
+import _ctypes
+import contextlib
+import ctypes
+import itertools
+import os
+import weakref
+from collections.abc import Iterator
+
+from tvm_ext.errors import Error
+
+_serial_numbers = itertools.count()
+
+
+@contextlib.contextmanager
+def file_in_memory(contents: bytes | memoryview) -> Iterator[int]:
+    """The descriptor of a file that is on no disk."""
+    with open(os.memfd_create("hybrid"), "wb") as file:
+        file.write(contents)
+        file.flush()
+        yield file.fileno()
+
+
+class Library:
+    """A library in this process. It is unloaded when this object is dropped."""
+
+    def __init__(self, image: bytes | memoryview) -> None:
+        # The loader takes a path that it has seen for the library that it found there, and descriptors are reused.
+        # So each path is spelled differently: a serial number in binary, in components that lead nowhere.
+        detour = f"{next(_serial_numbers):b}".replace("0", "/").replace("1", "./")
+        with file_in_memory(image) as descriptor:
+            path = f"/proc/self/fd/{detour}{descriptor}"
+            try:
+                self._library = ctypes.CDLL(path)
+            except OSError as error:
+                raise Error(f"The library cannot be loaded: {str(error).replace(f'{path}: ', '')}.") from error
+        weakref.finalize(self, _ctypes.dlclose, self._library._handle).atexit = False
+
+    def address(self, symbol: str) -> int:
+        """Where a function or variable lies, or 0 if the library has none of that name."""
+        try:
+            return ctypes.addressof(ctypes.c_char.in_dll(self._library, symbol))
+        except ValueError:
+            return 0
