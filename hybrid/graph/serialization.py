@@ -1,12 +1,14 @@
 """A graph as bytes: the length of a MessagePack description, the description, then the constants, each aligned."""
 
+import math
 import typing
 
 import msgspec
 import numpy as np
 
-from hybrid.graph import operators
+from hybrid.graph import limits, operators, validation
 from hybrid.graph.structure import Graph, Node, Quantization, Tensor
+from tvm_ext.errors import Error
 
 _ALIGNMENT = 64
 _OPERATORS = [c for c in vars(operators).values() if isinstance(c, type) and issubclass(c, operators.Operator)]
@@ -59,25 +61,43 @@ def encode(graph: Graph) -> bytes:
 
 
 def decode(raw: bytes | memoryview) -> Graph:
-    """The inverse of `encode`. Constants are views of `raw`."""
-    view = memoryview(raw)
+    """The inverse of `encode`. Constants are views of `raw`. What is not a valid graph raises an `Error`."""
+    try:
+        graph = _parse(memoryview(raw))
+        validation.check(graph)
+    except (Error, msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise Error(f"A layer's program is damaged: {error}") from error
+    return graph
+
+
+def _parse(view: memoryview) -> Graph:
     end = 8 + int.from_bytes(view[:8], "little")
+    if end > len(view):
+        raise Error("it is cut short.")
     stored = msgspec.msgpack.decode(view[8:end], type=_Graph)
+    limits.check_node_count(len(stored.nodes))
     constants = view[end + -end % _ALIGNMENT :]
     tensors = [
-        Tensor(
-            t.name,
-            t.shape,
-            t.dtype,
-            t.quantization,
-            None if t.offset is None else np.ndarray(t.shape, t.dtype, constants, t.offset),
-            t.source_axes,
-        )
-        for t in stored.tensors
+        Tensor(t.name, t.shape, t.dtype, t.quantization, _data(t, constants), t.source_axes) for t in stored.tensors
     ]
+    # Constants that overlap would let a small file unpack into any number of packed weights.
+    if sum(tensor.size_bytes for tensor in tensors if tensor.data is not None) > len(constants):
+        raise Error("its constants overlap.")
 
     def pick(ids: list[int]) -> tuple[Tensor, ...]:
+        if not all(0 <= i < len(tensors) for i in ids):
+            raise Error("it refers to a tensor that it lacks.")
         return tuple(tensors[i] for i in ids)
 
     nodes = tuple(Node(n.op, pick(n.inputs), pick(n.outputs), n.sources) for n in stored.nodes)
     return Graph(pick(stored.inputs), pick(stored.outputs), nodes)
+
+
+def _data(tensor: _Tensor, constants: memoryview) -> np.ndarray | None:
+    if tensor.offset is None:
+        return None
+    validation.check_type(tensor.name, tensor.shape, tensor.dtype)
+    size_bytes = math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize
+    if tensor.offset % _ALIGNMENT or not 0 <= tensor.offset <= len(constants) - size_bytes:
+        raise Error(f"the values of {tensor.name!r} lie outside it.")
+    return np.frombuffer(constants[tensor.offset : tensor.offset + size_bytes], tensor.dtype).reshape(tensor.shape)
