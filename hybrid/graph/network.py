@@ -47,3 +47,5 @@ class Network:
     state: tuple[State, ...] = ()
     tiles: int = 8
     rules: str = "marvell"
+    source: Graph | None = None
+    """The model as it was imported, which `compare` measures against. An archive does not hold it."""

@@ -1,0 +1,33 @@
+"""Runs a float graph on samples, one at a time, and summarizes every tensor."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from hybrid.compiler.statistics import Summary
+from hybrid.graph import Graph, Tensor, interpreter, samples
+from tvm_ext.errors import Error
+
+
+def calibrate(graph: Graph, calibration: samples.Samples) -> dict[Tensor, Summary]:
+    """A summary of each float tensor that is no constant. A stateful model starts each sample afresh."""
+    tensors = (*graph.inputs, *(tensor for node in graph.nodes for tensor in node.outputs))
+    summaries = {t: Summary(t.shape[-1] if t.shape else 1) for t in tensors if t.is_float}
+    count = 0
+    for count, arrays in enumerate(calls(graph, calibration), 1):
+        for tensor, values in interpreter.trace(graph, arrays):
+            if tensor in summaries:
+                summaries[tensor].add(values)
+        for tensor, values in zip(graph.inputs, arrays, strict=True):
+            if tensor.is_float and not summaries[tensor].is_finite and np.isnan(values).any():
+                raise Error(f"Calibration sample {count - 1} holds NaN in the input {tensor.name!r}.")
+    if not count:
+        raise Error("The calibration holds no samples.")
+    return summaries
+
+
+def calls(graph: Graph, given: samples.Samples) -> Iterable[list[np.ndarray]]:
+    """The graph's inputs for each sample, its initial state included."""
+    visible = graph.inputs[: len(graph.inputs) - len(graph.state)]
+    for arrays in samples.each(given, visible):
+        yield [*arrays, *(state.initial for state in graph.state)]

@@ -1,0 +1,110 @@
+"""Finds the nodes that int8 would destroy, and says why."""
+
+import numpy as np
+
+from hybrid.compiler import int8
+from hybrid.compiler.rules import WEIGHTED, operator_name
+from hybrid.compiler.statistics import Summary
+from hybrid.graph import Graph, Node, Tensor, ops
+
+FEWEST_STEPS = 8
+"""What the median channel and the median sample must span, of int8's 255 steps."""
+FEWEST_STEPS_OF_A_PART = 16
+"""What each operand of a concat, and the result of a slice, must span."""
+_ENOUGH_ROWS = 16
+_LARGEST_SUM = 2**31 - 1
+
+
+def obstacle(node: Node, ranges: int8.Ranges) -> str | None:
+    """Why a float node cannot be int8 even on request."""
+    if not int8.has_form(node):
+        return f"calibration has no int8 form of {operator_name(node.op)}"
+    for tensor in _activations(node):
+        if not ranges.summary(tensor).is_finite:
+            return f"int8 needs finite values, and {tensor.name!r} has others"
+    if isinstance(node.op, WEIGHTED) and not all(np.isfinite(np.asarray(t.data)).all() for t in node.inputs[1:]):
+        return "int8 needs finite weights"
+    if _largest_sum(node, ranges) > _LARGEST_SUM:
+        return "its int8 sums could overflow 32 bits"
+    return None
+
+
+def losses(graph: Graph, ranges: int8.Ranges) -> dict[Node, str]:
+    """The nodes that make or read a tensor whose values one int8 scale would wipe out."""
+    fragile: dict[Tensor, str] = {}
+    tensors = dict.fromkeys(t for node in graph.nodes if int8.has_form(node) for t in _activations(node))
+    for tensor in tensors:
+        if loss := _loss_within(tensor, ranges):
+            fragile[tensor] = loss
+    for node in filter(int8.has_form, graph.nodes):
+        for whole, part in shared_scales(node):
+            steps = _steps(_width(ranges, part), _width(ranges, whole))
+            if 0 < steps < FEWEST_STEPS_OF_A_PART:
+                fragile[whole] = f"{part.name!r} would keep {steps:.2g} of int8's 255 steps within {whole.name!r}"
+    for node in graph.nodes:
+        # Moving values about hides their channels from us, but mends nothing.
+        moves = isinstance(node.op, ops.Movement) and not isinstance(node.op, ops.Slice)
+        if moves and (cause := next((fragile[t] for t in node.inputs if t in fragile), None)):
+            fragile.setdefault(node.output, cause)
+    causes = ((node, [fragile[t] for t in (node.output, *node.inputs) if t in fragile]) for node in graph.nodes)
+    return {node: found[0] for node, found in causes if found}
+
+
+def shared_scales(node: Node) -> list[tuple[Tensor, Tensor]]:
+    """Pairs of a tensor and a part of it that must have the same quantization."""
+    if int8.imposes_quantization(node.op):
+        return [(node.output, part) for part in node.inputs]
+    return [(node.inputs[0], node.output)] if isinstance(node.op, ops.Slice) else []
+
+
+def median_channel_span(summary: Summary, low: float, high: float) -> float:
+    """How much of a range the median channel uses, of those that vary; the lower one, if there are two."""
+    lows, highs = summary.lows.clip(low, high).astype(np.float64), summary.highs.clip(low, high)
+    spans = highs - lows if summary.rows >= _ENOUGH_ROWS else np.maximum(-lows, highs)
+    spans = np.sort(spans[spans > 0])
+    return float(spans[(len(spans) - 1) // 2]) if len(spans) else high - low
+
+
+def _activations(node: Node) -> list[Tensor]:
+    """The tensors that get one scale each."""
+    operands = node.inputs[:1] if isinstance(node.op, WEIGHTED) else node.inputs
+    return [tensor for tensor in (*operands, node.output) if tensor.is_float]
+
+
+def _width(ranges: int8.Ranges, tensor: Tensor) -> float:
+    low, high = ranges.own(tensor)
+    return high - low
+
+
+def _steps(span: float, width: float) -> float:
+    return int8.STEPS * span / width if width else int8.STEPS
+
+
+def _loss_within(tensor: Tensor, ranges: int8.Ranges) -> str | None:
+    summary, (low, high) = ranges.summary(tensor), ranges.own(tensor)
+    if high - low < int8.STEPS * int8.SMALLEST_SCALE:
+        return None if tensor.data is not None else f"calibration saw only zeros in {tensor.name!r}"
+    for what, span in (("channel", median_channel_span(summary, low, high)), ("sample", summary.typical_peak)):
+        if (steps := _steps(span, high - low)) < FEWEST_STEPS:
+            return f"the median {what} of {tensor.name!r} would keep {steps:.2g} of int8's 255 steps"
+    return None
+
+
+def _largest_sum(node: Node, ranges: int8.Ranges) -> float:
+    """A bound on the integers that the node forms, whatever its input. A multiplier above 1 first shifts them left."""
+    op, x = node.op, node.inputs[0]
+    scale, result_scale = (int8.covering(*ranges.own(t)).scale for t in (x, node.output))
+    if isinstance(op, WEIGHTED):
+        weights, bias = (np.abs(np.asarray(t.data, np.float32)) for t in node.inputs[1:])
+        rows = weights.reshape(len(weights), -1)
+        sums = rows.sum(1, dtype=np.float64)
+        in_codes = int8.STEPS * 127 * (sums / np.maximum(rows.max(1), int8.SMALLEST_SCALE)).max()
+        return max(2 * in_codes, 4 * (int8.STEPS * scale * sums + bias).max() / result_scale)
+    if isinstance(op, ops.MatMul | ops.Binary):
+        other_scale = int8.covering(*ranges.own(node.inputs[1])).scale
+        if operator_name(op) in ("add", "sub"):
+            return 8 * int8.STEPS * max(scale, other_scale) / result_scale
+        terms = x.shape[-1] if isinstance(op, ops.MatMul) else 1
+        return terms * int8.STEPS**2 * max(1, 4 * scale * other_scale / result_scale)
+    terms = x.size // node.output.size if isinstance(op, ops.Reduce | ops.AveragePool) else 1
+    return terms * int8.STEPS * (1 if int8.keeps_quantization(op) else max(1, 4 * scale / result_scale))
