@@ -37,6 +37,12 @@ class Report(abc.ABC):
 
         return markup.page(self.title, [self])
 
+    def show(self) -> None:
+        """Print the tables, in colour on a terminal."""
+        from hybrid.analysis import terminal
+
+        terminal.console().print(self)
+
     def _repr_html_(self) -> str:
         from hybrid.analysis import markup
 

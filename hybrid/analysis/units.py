@@ -1,6 +1,7 @@
 """Quantities and names as people read them."""
 
-from collections.abc import Sequence
+import collections
+from collections.abc import Iterable, Sequence
 
 _CONTROLS = (*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A), 0xFFFE, 0xFFFF)
 _SPELLED_OUT = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
@@ -51,3 +52,17 @@ def tensor_type(dtype: object, shape: Sequence[int]) -> str:
 def shortened(string: str, most: int) -> str:
     """Keeps the end, which is where generated names differ."""
     return string if len(string) <= most else "…" + string[1 - most :]
+
+
+def tally(names: Iterable[str]) -> list[str]:
+    """Each distinct name, after how often it occurs if that is more than once."""
+    return [name if number == 1 else f"{number} {name}" for name, number in collections.Counter(names).items()]
+
+
+def yes_or_no(truth: bool) -> str:
+    return "yes" if truth else "no"
+
+
+def layer_counts(kinds: Iterable[str]) -> str:
+    counts = collections.Counter(kinds)
+    return f"{counts['mrvl']} MRVL, {counts['llvm']} LLVM"

@@ -1,0 +1,1 @@
+"""Timing scripts. `python -m benchmarks --help` describes the main one."""
