@@ -45,10 +45,6 @@ def listing(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def tensor_type(dtype: object, shape: Sequence[int]) -> str:
-    return f"{dtype}{list(shape)}"
-
-
 def shortened(string: str, most: int) -> str:
     """Keeps the end, which is where generated names differ."""
     return string if len(string) <= most else "…" + string[1 - most :]

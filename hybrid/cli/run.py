@@ -48,6 +48,8 @@ def command(
 
     This runs the archive's native code: use it only on archives that you trust.
     """
+    from hybrid.archive.records import spell
+
     if many and (not inputs or profile or trace):
         raise click.UsageError("--map needs --inputs, and does not go with --profile or --trace.")
     for written in outputs, trace:
@@ -75,7 +77,7 @@ def command(
             report.show()
     if not (outputs or print_time or print_top or profile or trace):
         for name, result in zip(names, results, strict=True):
-            click.echo(f"{units.visible(name)}: {units.tensor_type(result.dtype, result.shape)}\n{result}")
+            click.echo(f"{units.visible(name)}: {spell(result)}\n{result}")
 
 
 def _keyed(names: Sequence[str], results: Sequence["np.ndarray"]) -> dict[str, "np.ndarray"]:
