@@ -1,0 +1,34 @@
+"""Decides for each foreign node whether TVM's code may run it. TVM's importer is sometimes silently wrong."""
+
+import dataclasses
+
+import msgspec
+
+from hybrid.compiler import isolation
+from hybrid.graph import Graph, Node, ops
+from tvm_ext import cpus
+from tvm_ext.cpus import Cpu
+
+_MOST_SECONDS = 180
+
+
+def check_foreign_nodes(graph: Graph, cpu: Cpu) -> Graph:
+    """The graph, with a `fallback_reason` on each foreign node that TVM refuses or gets wrong."""
+    cpu = cpu if cpu in cpus.available() else cpus.for_this_machine()
+    reasons: dict[bytes, str] = {}
+
+    def checked(node: Node) -> Node:
+        if not isinstance(node.op, ops.Foreign) or node.op.fallback_reason:
+            return node
+        if node.op.model not in reasons:
+            reasons[node.op.model] = _fault(node, cpu)
+        return dataclasses.replace(node, op=msgspec.structs.replace(node.op, fallback_reason=reasons[node.op.model]))
+
+    return dataclasses.replace(graph, nodes=tuple(map(checked, graph.nodes)))
+
+
+def _fault(node: Node, cpu: Cpu) -> str:
+    try:
+        return isolation.call("hybrid.compiler.foreign_trials:find_fault", node, cpu, seconds=_MOST_SECONDS)
+    except isolation.Died as death:
+        return f"the check of TVM's code for it {death}"

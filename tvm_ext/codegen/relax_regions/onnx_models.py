@@ -1,0 +1,67 @@
+"""A small ONNX model with fixed shapes as a Relax module: by our own loops if we have them, else by TVM's importer."""
+
+import contextlib
+import functools
+import io
+import warnings
+from collections.abc import Callable
+
+import onnx
+import tvm
+from onnx import helper, numpy_helper
+from tvm import relax, tirx
+from tvm.relax.frontend.onnx import from_onnx
+
+from tvm_ext.codegen.relax_regions import indexing
+
+_OPAQUE = 8
+"""The pattern of a function that TVM must not fuse."""
+_OWN_LOOPS: dict[str, Callable[..., tirx.Stmt]] = {
+    "CumProd": functools.partial(indexing.cumulative, b"mul"),
+    "CumSum": functools.partial(indexing.cumulative, b"add"),
+    "GatherElements": indexing.gather_elements,
+    "GatherND": indexing.gather_nd,
+    "Scatter": indexing.scatter_elements,
+    "ScatterElements": indexing.scatter_elements,
+    "ScatterND": indexing.scatter_nd,
+    "TopK": indexing.top_k,
+}
+_ATTRIBUTE_OPERANDS = {"CumProd": "axis", "CumSum": "axis", "TopK": "k"}
+"""For each operator whose second operand must be a constant, the keyword that takes its value."""
+
+
+def relax_module(serialized: bytes) -> tvm.IRModule:
+    """The module, whose `main` takes the model's inputs. Whatever TVM raises is passed on."""
+    model = onnx.load_from_string(serialized)
+    if len(model.graph.node) == 1 and model.graph.node[0].op_type in _OWN_LOOPS:
+        return _from_own_loops(model.graph)
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        return from_onnx(model)
+
+
+def _from_own_loops(graph: onnx.GraphProto) -> tvm.IRModule:
+    [node] = graph.node
+    parameters = {info.name: relax.Var(info.name, _tensor_type(info)) for info in graph.input}
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    names = list(node.input)
+    if node.op_type in _ATTRIBUTE_OPERANDS and len(names) > 1:
+        keyword, name = _ATTRIBUTE_OPERANDS[node.op_type], names.pop(1)
+        if name not in constants:
+            raise NotImplementedError(f"its operand '{keyword}' is not a constant")
+        attributes[keyword] = constants[name].item()
+    operands = [parameters[name] if name in parameters else relax.const(constants[name]) for name in names]
+    results = [_tensor_type(info) for info in graph.output]
+    buffers = [tirx.decl_buffer(list(kind.shape), str(kind.dtype)) for kind in (*(x.ty for x in operands), *results)]
+    function = tirx.PrimFunc(buffers, _OWN_LOOPS[node.op_type](*buffers, **attributes))
+    builder = relax.BlockBuilder()
+    with builder.function("main", list(parameters.values())):
+        loops = builder.add_func(function.with_attr("op_pattern", _OPAQUE), "loops")
+        builder.emit_func_output(relax.call_tir(loops, operands, results))
+    return builder.get()
+
+
+def _tensor_type(info: onnx.ValueInfoProto) -> relax.TensorType:
+    kind = info.type.tensor_type
+    dtype = helper.tensor_dtype_to_np_dtype(kind.elem_type).name
+    return relax.TensorType([size.dim_value for size in kind.shape.dim], dtype)
