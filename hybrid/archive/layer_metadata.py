@@ -114,25 +114,30 @@ def refusal(cause: str, code: int = errno.EINVAL) -> DriverError:
     return DriverError(code, f"The MRVL layer binary {cause}.")
 
 
-def check_file(raw: memoryview) -> np.void:
-    """The driver's checks up to those of the tensors, in its order. Returns the fields."""
+def check_integrity(raw: memoryview) -> np.void:
+    """The checks by which the driver tells a layer binary from other data. Returns the fields."""
     if len(raw) < SIZE_BYTES:
         raise refusal(f"has {len(raw)} bytes, fewer than the {SIZE_BYTES} of its metadata")
     fields = view(raw)
     if fields["magic"] != MAGIC:
         raise refusal("does not start with the magic 'MRVL'")
-    sizes = {section: int(fields[section]["file_size"]) for section in SECTIONS}
-    if len(raw) < (needed := SIZE_BYTES + sum(sizes.values())):
+    if len(raw) < (needed := SIZE_BYTES + sum(int(fields[section]["file_size"]) for section in SECTIONS)):
         raise refusal(f"is truncated: it has {len(raw)} bytes, and its sections need {needed}")
     for part, covered in ("header", raw[: _HEADER_BYTES - 4]), ("payload", raw[_HEADER_BYTES:]):
         if fields[f"{part}_crc"] and fields[f"{part}_crc"] != checksum(covered):
             raise refusal(f"is damaged: its {part} CRC does not match")
+    return fields
+
+
+def check_file(raw: memoryview) -> np.void:
+    """The driver's checks up to those of the tensors, in its order. Returns the fields."""
+    fields = check_integrity(raw)
     if fields["architecture"] not in (MLIP, EXPERIMENTAL):
         raise refusal(f"is for architecture {fields['architecture']}, not {MLIP} or {EXPERIMENTAL}", errno.ENOTSUP)
     if _version_number(fields) < 2100:
         raise refusal(f"has metadata version {dotted(fields['metadata_version'])}, below 2.1.0.0", errno.ENOTSUP)
-    for section, size in sizes.items():
-        if not size:
+    for section in SECTIONS:
+        if not fields[section]["file_size"]:
             raise refusal(f"has an empty {section} section")
     if fields["wb_relocatable"] != 1:
         raise refusal("has weights that are not relocatable", errno.ENOTSUP)
