@@ -27,7 +27,6 @@ class Assignment:
 
 
 def assign(prepared: Prepared, options: Options) -> Assignment:
-    options.check_chosen(prepared.graph.source_ops)
     quantized, notes = _int8_candidates(prepared, options)
     is_exact = all(options.asked(node) == "fp32" for node in prepared.graph.nodes if node.sources)
     unsafe = {} if is_exact or not options.accelerated else beyond_half(prepared.graph, prepared.peaks)
@@ -70,7 +69,7 @@ def _int8_candidates(prepared: Prepared, options: Options) -> tuple[set[Node], d
         if is_float_model or any(options.is_chosen(node) and isinstance(node.op, HEAVY) for node in asked):
             raise Error("precision 'int8' on a float model needs samples: pass them as calibration.")
         return set(), dict.fromkeys(asked, _NOT_CALIBRATED)
-    losses = int8_hazards.losses(graph, ranges)
+    losses = int8_hazards.losses(graph, ranges) if options.cautious else {}
     notes = {}
     for node in asked:
         if note := int8_hazards.obstacle(node, ranges) or (not options.is_chosen(node) and losses.get(node)):

@@ -5,17 +5,18 @@ from collections.abc import Iterable
 import numpy as np
 
 from hybrid.compiler.statistics import Summary
-from hybrid.graph import Graph, Tensor, interpreter, samples
+from hybrid.compiler.tracing import Tracer
+from hybrid.graph import Graph, Tensor, samples
 from tvm_ext.errors import Error
 
 
 def calibrate(graph: Graph, calibration: samples.Samples) -> dict[Tensor, Summary]:
     """A summary of each float tensor that is no constant. A stateful model starts each sample afresh."""
     tensors = (*graph.inputs, *(tensor for node in graph.nodes for tensor in node.outputs))
-    summaries = {t: Summary(t.shape[-1] if t.shape else 1) for t in tensors if t.is_float}
-    count = 0
+    summaries = {t: Summary(t.shape) for t in tensors if t.is_float}
+    tracer, count = Tracer(graph), 0
     for count, arrays in enumerate(calls(graph, calibration), 1):
-        for tensor, values in interpreter.trace(graph, arrays):
+        for tensor, values in tracer.trace(arrays):
             if tensor in summaries:
                 summaries[tensor].add(values)
         for tensor, values in zip(graph.inputs, arrays, strict=True):

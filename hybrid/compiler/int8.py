@@ -68,7 +68,7 @@ def keeps_quantization(op: ops.Operator) -> bool:
     return is_extreme or isinstance(op, ops.Movement | ops.MaxPool | ops.AveragePool)
 
 
-def _selects(op: ops.Operator) -> bool:
+def selects(op: ops.Operator) -> bool:
     """Whether each result is one of the operands' values, so that clamping them only clamps it."""
     return keeps_quantization(op) and not isinstance(op, ops.AveragePool | ops.Resize)
 
@@ -118,7 +118,7 @@ class Ranges:
         result = copy.copy(self)
         result._shared = {}
         for node in reversed(dict.fromkeys(self.links.producers.values())):
-            if node in nodes and _selects(node.op):
+            if node in nodes and selects(node.op):
                 owner = result._shared.get(node.output, node.output)
                 operands = (t for t in node.inputs if t.is_float and self.links.only_reader(t))
                 result._shared.update(dict.fromkeys(operands, owner))

@@ -1,5 +1,7 @@
 """Finds the nodes that int8 would destroy, and says why."""
 
+import math
+
 import numpy as np
 
 from hybrid.compiler import int8
@@ -37,7 +39,7 @@ def losses(graph: Graph, ranges: int8.Ranges) -> dict[Node, str]:
         if loss := _loss_within(tensor, ranges):
             fragile[tensor] = loss
     for node in filter(int8.has_form, graph.nodes):
-        for whole, part in shared_scales(node):
+        for whole, part in _shared_scales(node):
             steps = _steps(_width(ranges, part), _width(ranges, whole))
             if 0 < steps < FEWEST_STEPS_OF_A_PART:
                 fragile[whole] = f"{part.name!r} would keep {steps:.2g} of int8's 255 steps within {whole.name!r}"
@@ -50,19 +52,22 @@ def losses(graph: Graph, ranges: int8.Ranges) -> dict[Node, str]:
     return {node: found[0] for node, found in causes if found}
 
 
-def shared_scales(node: Node) -> list[tuple[Tensor, Tensor]]:
+def _shared_scales(node: Node) -> list[tuple[Tensor, Tensor]]:
     """Pairs of a tensor and a part of it that must have the same quantization."""
     if int8.imposes_quantization(node.op):
         return [(node.output, part) for part in node.inputs]
     return [(node.inputs[0], node.output)] if isinstance(node.op, ops.Slice) else []
 
 
-def median_channel_span(summary: Summary, low: float, high: float) -> float:
-    """How much of a range the median channel uses, of those that vary; the lower one, if there are two."""
+def median_of_live(spans: np.ndarray) -> float:
+    """The median of the channels that are not constant; the lower one, if there are two. Infinite if there are none."""
+    live = np.sort(spans[spans > 0])
+    return float(live[(len(live) - 1) // 2]) if len(live) else math.inf
+
+
+def _median_channel_span(summary: Summary, low: float, high: float) -> float:
     lows, highs = summary.lows.clip(low, high).astype(np.float64), summary.highs.clip(low, high)
-    spans = highs - lows if summary.rows >= _ENOUGH_ROWS else np.maximum(-lows, highs)
-    spans = np.sort(spans[spans > 0])
-    return float(spans[(len(spans) - 1) // 2]) if len(spans) else high - low
+    return median_of_live(highs - lows if summary.rows >= _ENOUGH_ROWS else np.maximum(-lows, highs))
 
 
 def _activations(node: Node) -> list[Tensor]:
@@ -84,7 +89,7 @@ def _loss_within(tensor: Tensor, ranges: int8.Ranges) -> str | None:
     summary, (low, high) = ranges.summary(tensor), ranges.own(tensor)
     if high - low < int8.STEPS * int8.SMALLEST_SCALE:
         return None if tensor.data is not None else f"calibration saw only zeros in {tensor.name!r}"
-    for what, span in (("channel", median_channel_span(summary, low, high)), ("sample", summary.typical_peak)):
+    for what, span in (("channel", _median_channel_span(summary, low, high)), ("sample", summary.typical_peak)):
         if (steps := _steps(span, high - low)) < FEWEST_STEPS:
             return f"the median {what} of {tensor.name!r} would keep {steps:.2g} of int8's 255 steps"
     return None

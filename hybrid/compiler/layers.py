@@ -6,8 +6,8 @@ from hybrid.compiler.assignment import Assignment
 from hybrid.compiler.precision import with_precisions
 from hybrid.compiler.regions import schedule
 from hybrid.compiler.rules import HEAVY, Links, operator_name
-from hybrid.graph import Graph, Node, ops
-from hybrid.graph.network import Layer, LayerKind, Placement
+from hybrid.graph import Graph, Node, Tensor, ops
+from hybrid.graph.network import Layer, LayerKind, Network, Placement
 
 
 def build_layers(assignment: Assignment) -> dict[Layer, list[Node]]:
@@ -63,3 +63,20 @@ def placements(assignment: Assignment, layers: Mapping[Layer, Sequence[Node]]) -
         layer = parts[name][main]
         reason = "; ".join(filter(None, said)) or None
         yield Placement(name, op, layer.kind, layer.name, reason, assignment.precisions[main])
+
+
+def joined(network: Network) -> Graph:
+    """One graph that computes what the layers do, with the driver's conversions as nodes."""
+    nodes: list[Node] = []
+    for layer in network.layers:
+        nodes += _conversions(layer.inputs, layer.graph.inputs)
+        nodes += layer.graph.nodes
+        nodes += _conversions(layer.graph.outputs, layer.outputs)
+    return Graph(network.inputs, network.outputs, tuple(nodes), output_names=network.output_names, state=network.state)
+
+
+def _conversions(operands: Sequence[Tensor], results: Sequence[Tensor]) -> Iterator[Node]:
+    for x, y in zip(operands, results, strict=True):
+        if x is not y:
+            scaling = ops.Quantize("driver_full") if y.quantization else ops.Dequantize() if x.quantization else None
+            yield Node(ops.Reshape() if x.dtype == y.dtype else scaling or ops.Cast(), (x,), (y,))

@@ -19,12 +19,14 @@ OTHERS = "*"
 @dataclasses.dataclass(frozen=True)
 class Options:
     precision: Precision | None
-    """For the nodes that `chosen` does not list. Where it is int8, nodes that would not survive it are spared."""
+    """For the nodes that `chosen` does not list."""
     chosen: Mapping[str, Precision]
     accelerated: bool
     rules: RuleSet
     host: tuple[str, ...]
     tiles: int
+    cautious: bool = True
+    """Whether those of them that would not survive int8 are spared. `tune` finds that out by trial instead."""
 
     @classmethod
     def parse(

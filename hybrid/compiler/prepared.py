@@ -39,7 +39,7 @@ def prepare(source: Graph, options: Options, calibration: Samples | None, cpu: C
         from hybrid.compiler.foreign_check import check_foreign_nodes
 
         graph = check_foreign_nodes(graph, cpu)
-    clips = {node.name: node.inputs[0].name for node in source.nodes if isinstance(node.op, ops.Clip)}
+    clips = clip_operands(source)
     nodes: list[Node] = []
     for node in graph.nodes:
         is_pinned_clip = any(name in pinned and name in clips for name in node.sources[1:])
@@ -50,6 +50,10 @@ def prepare(source: Graph, options: Options, calibration: Samples | None, cpu: C
     summaries = calibrate(graph, calibration)
     peaks = {tensor: summary.peak for tensor, summary in summaries.items()}
     return Prepared(source, graph, pinned, clips, peaks, Ranges(graph, summaries))
+
+
+def clip_operands(source: Graph) -> dict[str, str]:
+    return {node.name: node.inputs[0].name for node in source.nodes if isinstance(node.op, ops.Clip)}
 
 
 def unfused(node: Node, clips: Mapping[str, str]) -> list[Node]:

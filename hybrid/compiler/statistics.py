@@ -45,7 +45,8 @@ class Peaks:
 class Summary:
     """The values that one tensor took. Its channels are its last axis."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        channels = shape[-1] if shape else 1
         self.lows = np.full(channels, np.inf, np.float32)
         self.highs = np.full(channels, -np.inf, np.float32)
         self.sums = np.zeros(channels)
@@ -56,7 +57,7 @@ class Summary:
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Summary":
-        summary = cls(values.shape[-1] if values.ndim else 1)
+        summary = cls(values.shape)
         summary.add(values)
         return summary
 
