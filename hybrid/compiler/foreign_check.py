@@ -8,8 +8,11 @@ from hybrid.compiler import isolation
 from hybrid.graph import Graph, Node, ops
 from tvm_ext import cpus
 from tvm_ext.cpus import Cpu
+from tvm_ext.native import cache
 
 _MOST_SECONDS = 180
+_JUDGES = ("tvm_ext.codegen.relax_regions", "hybrid.graph.interpreter.foreign", "hybrid.compiler.foreign_trials")
+"""The source that decides a verdict."""
 
 
 def check_foreign_nodes(graph: Graph, cpu: Cpu) -> Graph:
@@ -21,14 +24,20 @@ def check_foreign_nodes(graph: Graph, cpu: Cpu) -> Graph:
         if not isinstance(node.op, ops.Foreign) or node.op.fallback_reason:
             return node
         if node.op.model not in reasons:
-            reasons[node.op.model] = _fault(node, cpu)
+            reasons[node.op.model] = _fault(node, node.op.model, cpu)
         return dataclasses.replace(node, op=msgspec.structs.replace(node.op, fallback_reason=reasons[node.op.model]))
 
     return dataclasses.replace(graph, nodes=tuple(map(checked, graph.nodes)))
 
 
-def _fault(node: Node, cpu: Cpu) -> str:
+def _fault(node: Node, model: bytes, cpu: Cpu) -> str:
+    import onnx
+
+    def check() -> list[bytes]:
+        return [isolation.call("hybrid.compiler.foreign_trials:find_fault", node, cpu, seconds=_MOST_SECONDS).encode()]
+
     try:
-        return isolation.call("hybrid.compiler.foreign_trials:find_fault", node, cpu, seconds=_MOST_SECONDS)
-    except isolation.Died as death:
+        key = ["foreign check", repr(cpu), cache.source_digest(*_JUDGES), onnx.__version__, model]
+        return cache.cached(key, check)[0].tobytes().decode()
+    except isolation.Died as death:  # not cached, since a busy machine may be the cause
         return f"the check of TVM's code for it {death}"

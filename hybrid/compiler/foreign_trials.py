@@ -60,7 +60,8 @@ _TRIALS = (
     _Trial("infinities", lambda random, shape: np.full(shape, -np.inf), (0, 0), lambda expected: ~np.isnan(expected)),
 )
 _NAN_TRIAL = _Trial("NaN", _sprinkled(np.nan), (0, 1))
-"""Only for results of the operands' shape: ONNX does not say what a pool or a sort makes of NaN."""
+"""Only for results of the operands' shape: ONNX does not say what a search for the extreme makes of NaN."""
+_NAN_UNDEFINED = ("Pool", "Scatter", "TopK")
 
 
 class _TooSlow(BaseException):
@@ -103,7 +104,7 @@ def _first_fault(node: Node, kernel: Callable[[Arrays], tuple[Arrays, Status]], 
     assert isinstance(node.op, ops.Foreign)
     random, compared = np.random.default_rng(0), False
     largest = max(node.inputs, key=lambda tensor: tensor.size, default=node.output)
-    elementwise = node.output.shape == largest.shape and len(node.outputs) == 1 and "Pool" not in node.op.op_type
+    elementwise = node.output.shape == largest.shape and not any(word in node.op.op_type for word in _NAN_UNDEFINED)
     rounds = min(_FEWEST_VALUES // max(largest.size, 1) + 1, _MOST_ROUNDS)
     for trial in (*_TRIALS, *[_NAN_TRIAL] * elementwise) * rounds:
         inputs = [_operand(tensor, trial, random) for tensor in node.inputs]

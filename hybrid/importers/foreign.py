@@ -12,12 +12,12 @@ from tvm_ext.errors import Error
 OPSET = 23
 """The version of ONNX's operators in which importers of other formats spell theirs."""
 
-_DATA_DEPENDENT = {"NonZero", "Unique", "NonMaxSuppression", "StringNormalizer", "StringSplit", "ImageDecoder"}
+DATA_DEPENDENT = {"NonZero", "Unique", "NonMaxSuppression", "StringNormalizer", "StringSplit", "ImageDecoder"}
 # The operands, as ONNX's schemas name them, whose values decide a result's shape.
 _SHAPE_OPERANDS = {
     "shape", "axes", "starts", "ends", "steps", "pads", "repeats", "split", "depth", "scales", "sizes", "size",
     "start", "limit", "delta", "image_shape", "block_shape", "output_shape", "dft_length", "frame_step",
-    "frame_length", "num_mel_bins",
+    "frame_length", "num_mel_bins", "count",
 }  # fmt: skip
 _OWN_SHAPE_OPERANDS = {"Compress": "condition", "ConstantOfShape": "input", "DFT": "axis", "TopK": "K"}
 
@@ -49,7 +49,7 @@ def foreign_node(
     `opset` is the version of `domain`.
     """
     domain = "" if domain == "ai.onnx" else domain
-    schema = _schema(op_type, opset, domain)
+    schema = schema_of(op_type, opset, domain)
     _require_static_shapes(schema, inputs)
     # Positional names make equal operators equal bytes, so that they are checked and compiled once.
     operands = {f"x{i}": tensor for i, tensor in enumerate(inputs) if tensor is not None}
@@ -97,20 +97,25 @@ def foreign_region(
     return Node(ops.Foreign(op_type, model.SerializeToString()), tuple(variables.values()), outputs, sources)
 
 
-def _schema(op_type: str, opset: int, domain: str) -> onnx.defs.OpSchema:
+def schema_of(op_type: str, opset: int, domain: str) -> onnx.defs.OpSchema:
     if not onnx.defs.has(op_type, opset, domain):
         where = f"the domain {domain}" if domain else f"ONNX's opset {opset}"
         raise Unsupported(f"the operator {op_type} has no definition in {where}")
     return onnx.defs.get_schema(op_type, opset, domain)
 
 
+def decides_shape(schema: onnx.defs.OpSchema, operand: onnx.defs.OpSchema.FormalParameter) -> bool:
+    """Whether the operand's values decide the shape of the operator's result."""
+    return operand.name in _SHAPE_OPERANDS or operand.name == _OWN_SHAPE_OPERANDS.get(schema.name)
+
+
 def _require_static_shapes(schema: onnx.defs.OpSchema, inputs: Sequence[Tensor | None]) -> None:
     for formal, tensor in zip(schema.inputs, inputs, strict=False):
         if tensor is None or tensor.data is not None:
             continue
-        if schema.name in _DATA_DEPENDENT:
+        if schema.name in DATA_DEPENDENT:
             raise Unsupported(f"the shape of {schema.name}'s result depends on the data")
-        if formal.name in _SHAPE_OPERANDS or formal.name == _OWN_SHAPE_OPERANDS.get(schema.name):
+        if decides_shape(schema, formal):
             raise Unsupported(f"the shape of {schema.name}'s result depends on the data in its operand '{formal.name}'")
 
 

@@ -7,8 +7,10 @@ import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr
 
+from tvm_ext.codegen.relax_regions.loops import is_float, is_unsigned
 from tvm_ext.plan import Status
 
+_UNCHECKED_CALLS = ("packed", "call_extern", "address_of", "_ptr")
 _CHECKED_INDEX = f"""
 define i64 @checked_index(i64 %given, i64 %extent, ptr %status) alwaysinline {{
   %index = freeze i64 %given
@@ -68,8 +70,8 @@ class _Guards:
 
     def call(self, call: tvm.ir.Call, mutator: tvm_ffi.StructuralMutator) -> Expr:
         name = getattr(call.op, "name", "")
-        if "packed" in name or "extern" in name or "address" in name or "ptr" in name:
-            raise NotImplementedError("its code calls a library")
+        if any(part in name for part in _UNCHECKED_CALLS):
+            raise NotImplementedError("its code calls TVM's runtime or another library")
         if name.endswith(".if_then_else"):
             condition, then, otherwise = call.args
             return tirx.if_then_else(*self._cases(condition, then, otherwise, mutator))
@@ -111,14 +113,10 @@ def _reads_memory(expression: Expr) -> bool:
     return bool(loads)
 
 
-def _is_float(value: Expr) -> bool:
-    return "float" in str(value.ty.dtype)
-
-
 def _cast(cast: tirx.Cast, mutator: tvm_ffi.StructuralMutator) -> Expr:
     """LLVM leaves a float outside the integer's range undefined, unless it is told to saturate."""
     value, dtype = mutator.mutate(cast.value), str(cast.ty.dtype)
-    if _is_float(value) and "int" in dtype:
+    if is_float(value) and "int" in dtype:
         return tirx.call_llvm_pure_intrin(dtype, "llvm.fptoui.sat" if dtype[0] == "u" else "llvm.fptosi.sat", value)
     return tirx.Cast(dtype, value)
 
@@ -126,7 +124,7 @@ def _cast(cast: tirx.Cast, mutator: tvm_ffi.StructuralMutator) -> Expr:
 def _extreme(extreme: Expr, mutator: tvm_ffi.StructuralMutator) -> Expr:
     """TVM's maximum and minimum drop a NaN on one side."""
     kind, a, b = type(extreme), mutator.mutate(extreme.a), mutator.mutate(extreme.b)
-    if _is_float(a):
+    if is_float(a):
         return tirx.call_llvm_pure_intrin(a.ty.dtype, "llvm.maximum" if kind is tirx.Max else "llvm.minimum", a, b)
     return kind(a, b)
 
@@ -134,9 +132,9 @@ def _extreme(extreme: Expr, mutator: tvm_ffi.StructuralMutator) -> Expr:
 def _division(division: Expr, mutator: tvm_ffi.StructuralMutator) -> Expr:
     """The CPU traps on dividing an integer by 0, or the least one by -1. As in NumPy, dividing by 0 gives 0."""
     kind, a, b = type(division), mutator.mutate(division.a), mutator.mutate(division.b)
-    if _is_float(a) or (isinstance(b, tirx.IntImm) and b.value not in (0, -1)):
+    if is_float(a) or (isinstance(b, tirx.IntImm) and b.value not in (0, -1)):
         return kind(a, b)
-    zero = tirx.const(0, b.ty.dtype)
-    traps = b.equal(zero) if str(b.ty.dtype)[0] == "u" else tirx.any(b.equal(zero), b.equal(zero - 1))
+    zero, one = tirx.const(0, b.ty.dtype), tirx.const(1, b.ty.dtype)
+    traps = b.equal(zero) if is_unsigned(b) else tirx.any(b.equal(zero), b.equal(zero - one))
     instead = a * b if kind in (tirx.Div, tirx.FloorDiv) else zero
-    return tirx.Select(traps, instead, kind(a, tirx.Select(traps, zero + 1, b)))
+    return tirx.Select(traps, instead, kind(a, tirx.Select(traps, one, b)))

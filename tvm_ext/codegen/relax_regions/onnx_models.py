@@ -12,22 +12,32 @@ from onnx import helper, numpy_helper
 from tvm import relax, tirx
 from tvm.relax.frontend.onnx import from_onnx
 
-from tvm_ext.codegen.relax_regions import indexing
+from tvm_ext.codegen.relax_regions import elementwise, indexing
 
 _OPAQUE = 8
 """The pattern of a function that TVM must not fuse."""
 _OWN_LOOPS: dict[str, Callable[..., tirx.Stmt]] = {
-    "CumProd": functools.partial(indexing.cumulative, b"mul"),
-    "CumSum": functools.partial(indexing.cumulative, b"add"),
+    "BitCast": elementwise.bit_cast,
+    "BitShift": elementwise.bit_shift,
+    "CumProd": functools.partial(indexing.cumulative_by_operand, b"mul"),
+    "CumSum": functools.partial(indexing.cumulative_by_operand, b"add"),
+    "Expm1": elementwise.expm1,
     "GatherElements": indexing.gather_elements,
     "GatherND": indexing.gather_nd,
-    "Scatter": indexing.scatter_elements,
+    "IsInf": elementwise.is_inf,
+    "Log1p": elementwise.log1p,
+    "LogCumSumExp": functools.partial(indexing.cumulative, b"log_add_exp"),
+    "Mod": elementwise.mod,
+    "OneHot": indexing.one_hot,
+    "ReverseSequence": indexing.reverse_sequence,
     "ScatterElements": indexing.scatter_elements,
     "ScatterND": indexing.scatter_nd,
+    "Sign": elementwise.sign,
+    "TensorScatter": indexing.tensor_scatter,
     "TopK": indexing.top_k,
 }
-_ATTRIBUTE_OPERANDS = {"CumProd": "axis", "CumSum": "axis", "TopK": "k"}
-"""For each operator whose second operand must be a constant, the keyword that takes its value."""
+_SHAPE_IN_SECOND_OPERAND = ("OneHot", "TopK")
+"""The loops read it from the result's shape instead."""
 
 
 def relax_module(serialized: bytes) -> tvm.IRModule:
@@ -44,12 +54,7 @@ def _from_own_loops(graph: onnx.GraphProto) -> tvm.IRModule:
     parameters = {info.name: relax.Var(info.name, _tensor_type(info)) for info in graph.input}
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    names = list(node.input)
-    if node.op_type in _ATTRIBUTE_OPERANDS and len(names) > 1:
-        keyword, name = _ATTRIBUTE_OPERANDS[node.op_type], names.pop(1)
-        if name not in constants:
-            raise NotImplementedError(f"its operand '{keyword}' is not a constant")
-        attributes[keyword] = constants[name].item()
+    names = [name for i, name in enumerate(node.input) if i != 1 or node.op_type not in _SHAPE_IN_SECOND_OPERAND]
     operands = [parameters[name] if name in parameters else relax.const(constants[name]) for name in names]
     results = [_tensor_type(info) for info in graph.output]
     buffers = [tirx.decl_buffer(list(kind.shape), str(kind.dtype)) for kind in (*(x.ty for x in operands), *results)]
