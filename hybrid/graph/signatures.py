@@ -216,6 +216,7 @@ def _binary(op: ops.Binary, y: Tensor, a: Tensor, b: Tensor) -> None:
         _alike((y,), _BOOL)
     else:
         (_same_encoding if op.kind in ("max", "min") else _alike)((y, a, b), *_BINARY_KINDS[op.kind])
+    _need(y.dtype != "bool" or (op.low, op.high) == (None, None), "bools cannot be clamped")
     _shaped(y, _broadcast(a.shape, b.shape))
 
 
