@@ -105,6 +105,17 @@ class Lstm(Operator):
     """
 
 
+class QuantizedLstm(Operator):
+    """TFLite Micro's LSTM: x[T,N,K], weights[4H,K], bias[4H], recurrent weights[4H,H], h[N,H], c[N,H] give y, last c.
+
+    x, h and y[T,N,H] are int8, and y is quantized as h is. c is symmetric int16 with a power of two for its scale.
+    Weights are symmetric int8 constants in the order of `Lstm`, and the bias is as for `Dense`.
+    """
+
+    cell_limit: float | None = None
+    """The real bound on the magnitude of c."""
+
+
 BinaryKind = Literal[
     "add", "sub", "mul", "div", "floor_div", "pow", "max", "min", "prelu", "equal", "less", "less_equal", "and", "or"
 ]

@@ -24,6 +24,7 @@ _MEANINGS: dict[type[ops.Operator], Callable[..., Any]] = {
     ops.Softmax: reduction.softmax,
     ops.LayerNorm: reduction.layer_norm,
     ops.Lstm: recurrent.lstm,
+    ops.QuantizedLstm: recurrent.quantized_lstm,
     ops.Binary: elementwise.binary,
     ops.Unary: elementwise.unary,
     ops.Clip: elementwise.clip,
