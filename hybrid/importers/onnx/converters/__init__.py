@@ -1,0 +1,16 @@
+"""One module for each family of ONNX operators. Importing a module registers its converters."""
+
+from hybrid.importers.onnx.converters import (  # noqa: F401
+    constants,
+    control_flow,
+    elementwise,
+    matrices,
+    movement,
+    normalization,
+    quantized,
+    recurrent,
+    reduction,
+    resize,
+    sequences,
+    windows,
+)
