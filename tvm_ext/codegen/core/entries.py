@@ -50,7 +50,7 @@ class Direct(Record):
 
 
 def call_python(function: int, a: int, b: int, c: int, d: int, e: int) -> int:
-    """A step that calls a Python function from five integers to a status. An exception stays set, for the entry to raise."""
+    """A step that calls Python, from five integers to a status. An exception stays set for the entry to raise."""
     state = cpython.PyGILState_Ensure()
     arguments = local(Words, PYTHON_STEP_ARGUMENTS)
     arguments[0], arguments[1], arguments[2], arguments[3], arguments[4] = a, b, c, d, e

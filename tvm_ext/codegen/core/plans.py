@@ -2,7 +2,6 @@
 
 import ctypes
 
-from tvm_ext.codegen.core.dlpack import DLTensor, first_element
 from tvm_ext.codegen.core.floats import OVERFLOW_RAISED, kernel_state, restore_float_state, swap_float_state
 from tvm_ext.codegen.core.language import Record, Words, address_of, call, local, record, words
 from tvm_ext.codegen.core.libc import now_ns
@@ -60,45 +59,19 @@ class Runner(Record):
 def run_plan(runner: Runner, tensors: Words) -> int:
     for index in range(runner.plan.tensors):
         runner.spaces[FIRST_TENSOR + index] = tensors[index] + runner.offsets[index]
-    return _run(runner)
-
-
-def run_tensors(runner: Runner, tensors: Words) -> int:
-    """Inputs and outputs are DLTensors."""
-    _bind_tensors(runner, 0, runner.plan.tensors, tensors)
-    return _run(runner)
-
-
-def pack(runner: Runner, inputs: Words, buffer: int) -> int:
-    """From DLTensors into a buffer that holds all outputs."""
-    _bind_tensors(runner, 0, runner.plan.inputs, inputs)
-    _bind_buffer(runner, runner.plan.inputs, runner.plan.tensors, buffer)
-    return _run(runner)
+    return run_bound(runner)
 
 
 def run_packed(runner: Runner, input_buffer: int, output_buffer: int) -> int:
-    _bind_buffer(runner, 0, runner.plan.inputs, input_buffer)
-    _bind_buffer(runner, runner.plan.inputs, runner.plan.tensors, output_buffer)
-    return _run(runner)
-
-
-def unpack(runner: Runner, buffer: int, outputs: Words) -> int:
-    _bind_buffer(runner, 0, runner.plan.inputs, buffer)
-    _bind_tensors(runner, runner.plan.inputs, runner.plan.tensors, outputs)
-    return _run(runner)
-
-
-def _bind_tensors(runner: Runner, first: int, end: int, tensors: Words) -> None:
-    for index in range(first, end):
-        runner.spaces[FIRST_TENSOR + index] = first_element(DLTensor.at(tensors[index - first])) + runner.offsets[index]
-
-
-def _bind_buffer(runner: Runner, first: int, end: int, buffer: int) -> None:
-    for index in range(first, end):
+    """All inputs lie in one buffer, and all outputs in another, each at its offset."""
+    for index in range(runner.plan.tensors):
+        buffer = input_buffer if index < runner.plan.inputs else output_buffer
         runner.spaces[FIRST_TENSOR + index] = buffer + runner.offsets[index]
+    return run_bound(runner)
 
 
-def _run(runner: Runner) -> int:
+def run_bound(runner: Runner) -> int:
+    """The tensors' addresses are in `spaces` already."""
     plan, spaces, operands, clocks_ns = runner.plan, runner.spaces, runner.operands, runner.clocks_ns
     callers_state = swap_float_state(kernel_state())
     status, position = 0, address_of(plan) + ctypes.sizeof(PlanHeader)
@@ -113,7 +86,7 @@ def _run(runner: Runner) -> int:
             status |= call(runner.reference, runner.reference_context, number, operands, 0, 0, 0)
             swap_float_state(kernel_state())
         elif header.parallel and runner.threads > 1:
-            status |= _share(runner, header)
+            status |= _share(runner, header, address_of(operands))
         else:
             status |= call(runner.kernels[header.kernel], operands, 0, header.items, runner.workspaces)
         if clocks_ns:
@@ -126,8 +99,8 @@ def _run(runner: Runner) -> int:
     return status & ~OVERFLOW_RAISED
 
 
-def _share(runner: Runner, header: CallHeader) -> int:
+def _share(runner: Runner, header: CallHeader, operands: int) -> int:
     job = local(Job)
-    job.kernel, job.operands, job.items = runner.kernels[header.kernel], runner.operands, header.items
+    job.kernel, job.operands, job.items = runner.kernels[header.kernel], operands, header.items
     job.workspaces, job.workspace_bytes, job.threads = runner.workspaces, runner.plan.workspace_bytes, runner.threads
     return call(runner.share, job)

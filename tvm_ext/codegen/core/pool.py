@@ -13,7 +13,6 @@ from tvm_ext.codegen.core.floats import float_state, restore_float_state, swap_f
 from tvm_ext.codegen.core.language import (
     Int32,
     Record,
-    Words,
     address_of,
     atomic_load,
     atomic_store,
@@ -39,7 +38,7 @@ _IDLE, _POSTED, _RUNNING, _ASLEEP = range(4)
 @record
 class Job(Record):
     kernel: int
-    operands: Words
+    operands: int
     items: int
     workspaces: int
     workspace_bytes: int
@@ -54,7 +53,7 @@ class _Seat(Record):
     untaken: int
     """The first item of its part that nobody has taken, and above it, in the high half, the end."""
     kernel: int
-    operands: Words
+    operands: int
     workspace: int
     float_state: int
     threads: Int32

@@ -11,7 +11,7 @@ _STOPPING = ~int(Status.HALF_OVERFLOW)
 
 @record
 class Step(Record):
-    """A function that returns `Status` bits, and its arguments. Spare ones are harmless. A null function ends a table."""
+    """A function that returns `Status` bits, and arguments, of which some may be spare. Null ends a table."""
 
     function: int
     a: int
