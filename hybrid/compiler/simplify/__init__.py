@@ -17,8 +17,11 @@ from hybrid.compiler.simplify.layout import propagate_layout
 from hybrid.compiler.simplify.pad_folding import fold_pads
 from hybrid.compiler.simplify.powers import expand_powers
 from hybrid.compiler.simplify.qdq_fusion import fuse_qdq
+from hybrid.compiler.simplify.quantize_hoisting import hoist_quantize
 from hybrid.compiler.simplify.quantized_inputs import label_quantized_inputs
 from hybrid.compiler.simplify.reshape_sinking import sink_reshapes
+from hybrid.compiler.simplify.slices import merge_slices
+from hybrid.compiler.simplify.space_to_depth import fold_space_to_depth
 from hybrid.compiler.simplify.tables import tabulate
 from hybrid.graph import Graph
 
@@ -26,6 +29,8 @@ _PASSES = (
     remove_identities,
     expand_powers,
     matmul_to_dense,
+    merge_slices,
+    fold_space_to_depth,
     propagate_layout,
     merge_duplicates,
     remove_identities,
@@ -35,6 +40,7 @@ _PASSES = (
     sink_reshapes,
     fold_affine,
     fold_pads,
+    hoist_quantize,
     tabulate,
     fuse_qdq,
     fuse_clips,

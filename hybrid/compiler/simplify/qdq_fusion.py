@@ -21,7 +21,7 @@ _MAX_DISTANCE = 8
 def fuse_qdq(edit: Rewriter, node: Node) -> Tensor | None:
     if node.op != ops.Quantize("even") or node.output.dtype not in ("int8", "uint8"):
         return None
-    return _Fusion(edit, [node], ops.Clip()).result(node.inputs[0], node.output, _MAX_DISTANCE)
+    return _Fusion(edit, [node], ops.Clip()).result(node.inputs[0], node.output)
 
 
 @dataclasses.dataclass
@@ -31,18 +31,15 @@ class _Fusion:
     """The quantize node, and any clip before it."""
     clip: ops.Clip
 
-    def result(self, real: Tensor, result: Tensor, distance: int) -> Tensor | None:
+    def result(self, real: Tensor, result: Tensor) -> Tensor | None:
         """Emits what gives `result`, the quantized form of `real`, without floats."""
-        producer = self.edit.sole_producer(real) if distance else None
+        producer = self.edit.sole_producer(real)
         if producer is None or isinstance(producer.op, ops.Dequantize):
-            q = self._operand(real, result, distance)
+            q = self._operand(real, result)
             return q and self._emit(self.clip, [q], result, [])
         op, x = producer.op, producer.inputs[0]
-        if isinstance(op, ops.Clip) and not is_clipped(self.clip):
-            return _Fusion(self.edit, [producer, *self.behind], op).result(x, result, distance - 1)
-        if isinstance(op, ops.Reshape | ops.Transpose):
-            q = self.result(x, _like(result, x), distance - 1)
-            return q and self.edit.add(Node(op, (q,), (result,), producer.sources))[0]
+        if isinstance(op, ops.Clip) and len(self.behind) == 1:
+            return _Fusion(self.edit, [producer, *self.behind], op).result(x, result)
         if (found := self._quantized(producer, result)) is None:
             return None
         op, inputs = found

@@ -22,9 +22,11 @@ def sink_reshapes(edit: Rewriter, node: Node) -> Tensor | None:
     if len(origins) < len(reshapes) or len(shapes) != 1:
         return None
     (shape,) = shapes
+    if shape[-1:] != result.shape[-1:] and any(t.size > 1 for t in node.inputs if t not in origins):
+        return None
     if len(origins) > 1 and len(shape) != 4:  # the accelerator adds images, not matrices
         return None
-    inputs = [origins.get(tensor) or edit.reshape(tensor, tensor.shape[-1:]) for tensor in node.inputs]
+    inputs = [origins.get(t) or edit.reshape(t, (t.size,) if t.size > 1 else ()) for t in node.inputs]
     early = edit.emit_into(dataclasses.replace(result, name="", shape=shape, source_axes=None), node.op, inputs)
     edit.sources = next(reshape.sources for reshape in reshapes.values() if reshape)
     return edit.emit_into(result, ops.Reshape(), [early])
@@ -33,6 +35,5 @@ def sink_reshapes(edit: Rewriter, node: Node) -> Tensor | None:
 def _reshape_of(edit: Rewriter, tensor: Tensor, result: Tensor) -> Node | None:
     node = edit.producer(tensor)
     if node and isinstance(node.op, ops.Reshape) and tensor.shape == result.shape:
-        origin = node.inputs[0]
-        return node if origin.shape[-1:] == result.shape[-1:] and same_encoding(origin, tensor) else None
+        return node if same_encoding(node.inputs[0], tensor) else None
     return None

@@ -9,6 +9,7 @@ from hybrid.graph import Graph, Node, Tensor, limits, ops
 from hybrid.importers import Shapes, foreign
 from hybrid.importers.builder import Builder
 from hybrid.importers.onnx import converters  # noqa: F401 (fills the table of converters)
+from hybrid.importers.onnx.dynamic_quantization import join_integer_products
 from hybrid.importers.onnx.files import initializers
 from hybrid.importers.onnx.inputs import input_tensors
 from hybrid.importers.onnx.ordering import named_nodes, names_read, running_order
@@ -27,8 +28,9 @@ def import_onnx(model: onnx.ModelProto, shapes: Shapes) -> Graph:
         raise Error("The model is damaged: the name of an input or output is not UTF-8.")
     scope = Scope.of(model, Builder(), stored | inputs)
     nodes = named_nodes(model.graph.node)
+    joined = join_integer_products(nodes)
     with np.errstate(all="ignore"):
-        _convert_all(scope, {name: nodes[name] for name in running_order(nodes, output_names)})
+        _convert_all(scope, {name: joined[name] for name in running_order(joined, output_names)})
     return Graph(
         inputs=tuple(inputs.values()),
         outputs=tuple(_output(scope, name) for name in output_names),

@@ -4,6 +4,7 @@ A node is tried in three ways: by its converter, by the function that defines it
 """
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -71,12 +72,19 @@ class Scope:
             inner.convert(node)
         return [inner.value(output.name) for output in graph.output]
 
-    def apply(self, op_type: str, *operands: Value, **attributes: Any) -> Tensor:
-        """Emits a standard operator with one result, as `foreign.OPSET` defines it."""
+    def apply(self, op_type: str, *operands: Value, opset: int = foreign.OPSET, **attributes: Any) -> Tensor:
+        """Emits a standard operator with one result."""
+        return self.apply_all(op_type, 1, *operands, opset=opset, **attributes)[0]
+
+    def apply_all(
+        self, op_type: str, count: int, *operands: Value, opset: int = foreign.OPSET, **attributes: Any
+    ) -> list[Tensor]:
+        """Emits a standard operator with `count` results."""
+        results = [f"y{i}" for i in range(count)]
         names = ["" if operand is None else f"x{i}" for i, operand in enumerate(operands)]
-        inner = self._nested(collections.ChainMap(dict(zip(names, operands, strict=True))), {"": foreign.OPSET})
-        inner.convert(helper.make_node(op_type, names, ["y"], **attributes))
-        return inner.values["y"]
+        inner = self._nested(collections.ChainMap(dict(zip(names, operands, strict=True))), {"": opset})
+        inner.convert(helper.make_node(op_type, names, results, **attributes))
+        return [inner.values[name] for name in results]
 
     def check_operator(self, node: onnx.NodeProto) -> None:
         """Refuses what can be refused without knowing the node's operands."""
@@ -99,55 +107,63 @@ class Scope:
     def _results(self, node: onnx.NodeProto, operands: list[Value]) -> Sequence[Value]:
         if function := self.functions.get((node.domain, node.op_type, node.overload)):
             return self._call(function, node, operands)
-        schema, domain = self._schema(node), _domain(node.domain)
-        converter = CONVERTERS.get((domain, node.op_type))
-        first = len(self.builder.nodes)
-        if converter and converter.raw:
-            try:
-                return _listed(converter.convert(SourceNode(node, schema, self, operands), *operands))
-            except Unusual:
-                del self.builder.nodes[first:]
+        schema, converters = self._schema(node), CONVERTERS.get((_domain(node.domain), node.op_type), [])
+        for converter in converters:
+            if converter.raw and (schema or converter.takes(operands)):
+                with self._attempt(Unusual):
+                    return _listed(converter.convert(SourceNode(node, schema, self, operands), *operands))
         demand(all(t is None or isinstance(t, Tensor) for t in operands), f"{node.op_type} cannot take a sequence")
         if schema is None:
-            raise Unsupported(f"this form of {node.op_type} from the domain {domain} has no definition")
+            raise Unsupported(f"this form of {node.op_type} from the domain {node.domain} has no definition")
         operands = [constant(np.empty(t.shape, t.dtype)) if t is not None and not t.size else t for t in operands]
         inferred = infer_results(schema, node, operands, self.opsets)
-        if converter and not converter.raw:
-            try:
-                return self._converted(converter, SourceNode(node, schema, self, operands, inferred))
-            except Unusual:
-                del self.builder.nodes[first:]
-        if body := standard_body(schema, node, operands, self.opsets.get(domain, 1)):
-            try:
-                return self._call(body, node, operands)
-            except Unsupported:
-                del self.builder.nodes[first:]
-        return self._foreign(node, operands)
+        # Float16 is computed in float32, and rounded once at the end.
+        halves = set() if node.op_type == "BitCast" else {t for t in operands if t and t.dtype == "float16"}
+        operands = [self._added_cast(t, "float32") if t in halves else t for t in operands]
+        results = self._checked_results(SourceNode(node, schema, self, operands, inferred), converters)
+        return [
+            self._added_cast(result, "float16")
+            if result and (expected.dtype == "float16" if expected else halves and result.dtype == "float32")
+            else result
+            for result, expected in zip(results, inferred, strict=False)
+        ]
+
+    def _checked_results(self, node: SourceNode, converters: list[Converter]) -> list[Value]:
+        assert node.schema is not None
+        for converter in converters:
+            if not converter.raw:
+                with self._attempt(Unusual):
+                    return self._converted(converter, node)
+        if body := standard_body(node.schema, node.proto, node.operands, self.opsets.get(node.schema.domain, 1)):
+            with self._attempt(Unsupported):
+                return self._call(body, node.proto, node.operands)
+        return self._foreign(node.proto, node.operands)
+
+    @contextlib.contextmanager
+    def _attempt(self, failure: type[Exception]) -> Iterator[None]:
+        """Takes back the nodes of a block that fails in this way, and goes on after it."""
+        first = len(self.builder.nodes)
+        try:
+            yield
+        except failure:
+            del self.builder.nodes[first:]
 
     def _converted(self, converter: Converter, node: SourceNode) -> list[Value]:
-        expect(all(t is None or t.dtype in _NATIVE_TYPES for t in (*node.operands, *node.inferred)))
-        node.operands = [
-            tensor
-            if tensor is None or (i == 0 and converter.keeps_quantization and tensor.quantization)
-            else self._plain(tensor)
-            for i, tensor in enumerate(node.operands)
+        expect(converter.any_type or all(t.dtype in _NATIVE_TYPES for t in (*node.operands, *node.inferred) if t))
+        operands = [
+            self._added_cast(t, t.dtype) if t and t.quantization and (i or not converter.keeps_quantization) else t
+            for i, t in enumerate(node.operands)
         ]
-        results = _listed(converter.convert(node, *node.operands))
-        expect(node.unread.issubset(converter.ignores))
-        expect(len(results) >= len(node.inferred) or not any(node.proto.output[len(results) :]))
-        return [
-            self._added_cast(result, "float16") if inferred and inferred.dtype == "float16" else result
-            for result, inferred in zip(results, node.inferred, strict=False)
-        ]
-
-    def _plain(self, tensor: Tensor) -> Tensor:
-        return self._added_cast(tensor, "float32" if tensor.dtype == "float16" else tensor.dtype)
+        node = dataclasses.replace(node, operands=operands)
+        results = _listed(converter.convert(node, *operands))
+        expect(node.unread.issubset(converter.ignores) and not any(node.proto.output[len(results) :]))
+        return results
 
     def _added_cast(self, tensor: Tensor, dtype: str) -> Tensor:
         with self.builder.unattributed():
             return self.builder.cast(tensor, dtype)
 
-    def _call(self, function: onnx.FunctionProto, node: onnx.NodeProto, operands: list[Value]) -> list[Value]:
+    def _call(self, function: onnx.FunctionProto, node: onnx.NodeProto, operands: Sequence[Value]) -> list[Value]:
         arguments = dict.fromkeys(function.input) | dict(zip(function.input, operands, strict=False))
         inner = self._nested(collections.ChainMap(arguments), _opsets(function))
         for step in bound_nodes(function, node):
@@ -157,7 +173,7 @@ class Scope:
             inner.convert(step)
         return [inner.values.get(name) for name in function.output]
 
-    def _foreign(self, node: onnx.NodeProto, operands: list[Value]) -> list[Value]:
+    def _foreign(self, node: onnx.NodeProto, operands: Sequence[Value]) -> list[Value]:
         domain = _domain(node.domain)
         made = foreign.foreign_node(
             node.op_type,

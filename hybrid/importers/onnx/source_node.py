@@ -1,6 +1,7 @@
 """What a converter sees of an ONNX node, and the table of converters."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -47,19 +48,36 @@ class Converter:
     """Attributes that say no more than the result's shape and type. Any other that is left unread is `Unusual`."""
     keeps_quantization: bool = False
     """Whether the first operand may come quantized. Others come as plain integers, and float16 comes as float32."""
+    any_type: bool = False
+    """Whether it takes the types that our operators lack, such as float64. It then emits through `Scope.apply`."""
     raw: bool = False
     """The operands come as they are, of any type, and ONNX has not checked the node nor inferred its results."""
 
+    def takes(self, operands: Sequence[object]) -> bool:
+        """Whether the operands fit the function's signature, which stands in for a vendor's schema."""
+        signature = inspect.signature(self.convert)
+        try:
+            given = signature.bind(None, *operands).arguments
+        except TypeError:
+            return False
+        required = (
+            given[name]
+            for name, formal in signature.parameters.items()
+            if formal.annotation is Tensor and formal.kind is not formal.VAR_POSITIONAL
+        )
+        return all(required) and all(isinstance(operand, Tensor | None) for operand in operands)
 
-CONVERTERS: dict[tuple[str, str], Converter] = {}
-"""By domain and operator type."""
+
+CONVERTERS: dict[tuple[str, str], list[Converter]] = {}
+"""By domain and operator type. They are tried in turn, raw ones first."""
 
 
 def converts(*op_types: str, domain: str = "", **options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Registers a converter. The options are those of `Converter`."""
 
     def register(convert: Callable[..., Any]) -> Callable[..., Any]:
-        CONVERTERS.update({(domain, op_type): Converter(convert, **options) for op_type in op_types})
+        for op_type in op_types:
+            CONVERTERS.setdefault((domain, op_type), []).append(Converter(convert, **options))
         return convert
 
     return register

@@ -3,10 +3,13 @@
 from hybrid.importers.onnx.converters import (  # noqa: F401
     constants,
     control_flow,
+    einsum,
     elementwise,
     matrices,
+    microsoft,
     movement,
     normalization,
+    older_forms,
     quantized,
     recurrent,
     reduction,

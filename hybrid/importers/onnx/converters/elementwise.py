@@ -103,6 +103,19 @@ def gelu(node: SourceNode, x: Tensor) -> Tensor:
     return node.build.unary("gelu_tanh" if node.get("approximate") == "tanh" else "gelu", x)
 
 
+@converts("Log1p")
+def log1p(node: SourceNode, x: Tensor) -> Tensor:
+    """log(1 + x), times a factor that makes up for the rounding of that sum."""
+    build = node.build
+    total = build.binary("add", x, 1)
+    kept = build.binary("sub", total, 1)
+    logarithm = build.unary("log", total)
+    corrected = build.binary("mul", logarithm, build.binary("div", x, kept))
+    return build.where(
+        build.binary("equal", kept, 0), x, build.where(build.binary("equal", kept, x), logarithm, corrected)
+    )
+
+
 @converts("Softplus")
 def softplus(node: SourceNode, x: Tensor) -> Tensor:
     """As max(x, 0) + log(1 + exp(-|x|)), which cannot overflow."""

@@ -15,11 +15,12 @@ def matmul(node: SourceNode, a: Tensor, b: Tensor) -> Tensor:
 @converts("Gemm")
 def gemm(node: SourceNode, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     expect(a.is_float and a.size and b.size)
-    demand(len(a.shape) == len(b.shape) == 2, "the operands of Gemm must be matrices")
+    demand(a.shape and len(b.shape) == 2, "the operands of Gemm must be matrices")
     build, alpha, beta = node.build, node.get("alpha"), node.get("beta")
-    a = build.transpose(a, (1, 0)) if node.get("transA") else a
+    if node.get("transA") and (rank := len(a.shape)) > 1:
+        a = build.transpose(a, (*range(rank - 2), rank - 1, rank - 2))
     b = build.transpose(b, (1, 0)) if node.get("transB") else b
-    product = build.matmul(a, b)
+    product = build.reshape(build.matmul(build.with_rank(a, 2), b), node.shape)
     if alpha != 1:
         product = build.binary("mul", product, alpha)
     if c is None or beta == 0:

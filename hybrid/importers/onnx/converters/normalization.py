@@ -1,12 +1,15 @@
-"""Batch, layer, instance and group normalization."""
+"""Batch, layer, instance, group and local response normalization."""
 
+import functools
 import math
 
 import numpy as np
 
 from hybrid.graph import Tensor, constant, ops
-from hybrid.importers.builder import Builder
+from hybrid.importers.builder import Builder, replaced
 from hybrid.importers.onnx.source_node import SourceNode, converts, demand, expect
+
+_WIDEST_LRN = 32
 
 
 def _per_channel(node: SourceNode, values: Tensor, x: Tensor) -> Tensor:
@@ -57,3 +60,17 @@ def group_norm(node: SourceNode, x: Tensor, scale: Tensor, bias: Tensor) -> Tens
     expect(node.version >= 21)
     standard = _standardized(node, x, (x.shape[0], groups))
     return _scaled(node.build, standard, _per_channel(node, scale, x), _per_channel(node, bias, x))
+
+
+@converts("LRN")
+def local_response_norm(node: SourceNode, x: Tensor) -> Tensor:
+    build, size = node.build, node.get("size")
+    expect(len(x.shape) > 1 and x.size and 0 < size <= _WIDEST_LRN)
+    none, channels = (0,) * len(x.shape), x.shape[1]
+    op = ops.Pad(replaced(none, 1, (size - 1) // 2), replaced(none, 1, size // 2))
+    squares = build.emit(op, [build.binary("mul", x, x)], replaced(x.shape, 1, channels + size - 1))
+    windows = (build.slice(squares, {1: range(start, start + channels)}) for start in range(size))
+    total = build.binary(
+        "mul", functools.reduce(functools.partial(build.binary, "add"), windows), node.get("alpha") / size
+    )
+    return build.binary("div", x, build.binary("pow", build.binary("add", total, node.get("bias")), node.get("beta")))

@@ -3,8 +3,10 @@
 import math
 from typing import Literal
 
-from hybrid.graph import Tensor, ops
-from hybrid.importers.builder import Builder, inverse, replaced
+import numpy as np
+
+from hybrid.graph import Tensor, constant, ops
+from hybrid.importers.builder import inverse, replaced
 from hybrid.importers.onnx.source_node import SourceNode, converts, expect
 
 _KINDS: dict[str, Literal["mean", "sum", "max", "min"]] = {
@@ -39,27 +41,34 @@ def arg_reduce(node: SourceNode, x: Tensor) -> Tensor:
     return build.reshape(build.binary("add", build.unary("neg", index), size - 1) if last else index, node.shape)
 
 
-@converts("Softmax", "LogSoftmax")
+@converts("Softmax")
 def softmax(node: SourceNode, x: Tensor) -> Tensor:
-    expect(x.size)
-    build, axis = node.build, node.axis(node.get("axis"), len(x.shape))
-    along = _softmax if node.op_type == "Softmax" else _log_softmax
-    if node.version >= 13 or math.prod(x.shape[axis + 1 :]) == 1:
-        return along(build, x, axis)
-    # Older opsets take all the axes from `axis` on as one.
-    return build.reshape(along(build, build.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))), axis), x.shape)
-
-
-def _softmax(build: Builder, x: Tensor, axis: int) -> Tensor:
-    order = [*(other for other in range(len(x.shape)) if other != axis), axis]
+    build, (rows, axis) = node.build, _rows(node, x)
+    order = [*(other for other in range(len(rows.shape)) if other != axis), axis]
     with build.unattributed():
-        rows = build.transpose(x, order)
+        rows = build.transpose(rows, order)
     result = build.emit(ops.Softmax(), [rows], rows.shape)
     with build.unattributed():
-        return build.transpose(result, inverse(order))
+        return build.reshape(build.transpose(result, inverse(order)), x.shape)
 
 
-def _log_softmax(build: Builder, x: Tensor, axis: int) -> Tensor:
-    shifted = build.binary("sub", x, build.reduce(ops.Reduce("max", (axis,)), x))
-    total = build.reduce(ops.Reduce("sum", (axis,)), build.unary("exp", shifted))
-    return build.binary("sub", shifted, build.unary("log", total))
+@converts("LogSoftmax", any_type=True)
+def log_softmax(node: SourceNode, x: Tensor) -> Tensor:
+    """The largest value adds exactly 1 to the sum. Summing the rest apart keeps a result near 0 accurate."""
+    apply, (rows, axis) = node.scope.apply, _rows(node, x)
+    axes, one = constant(np.array([axis])), constant(np.ones((), x.dtype))
+    shifted = apply("Sub", rows, apply("ReduceMax", rows, axes))
+    powers = apply("Exp", shifted)
+    ones = apply("Floor", powers)
+    ties = apply("Sub", apply("ReduceSum", ones, axes), one)
+    rest = apply("Add", apply("ReduceSum", apply("Sub", powers, ones), axes), ties)
+    return node.build.reshape(apply("Sub", shifted, apply("Log1p", rest, opset=29)), x.shape)
+
+
+def _rows(node: SourceNode, x: Tensor) -> tuple[Tensor, int]:
+    """A softmax's operand and axis. Opsets before 13 take all the axes from `axis` on as one."""
+    expect(x.size)
+    axis = node.axis(node.get("axis"), len(x.shape))
+    if node.version >= 13 or math.prod(x.shape[axis + 1 :]) == 1:
+        return x, axis
+    return node.build.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))), axis

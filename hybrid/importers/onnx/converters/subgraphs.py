@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
@@ -12,8 +12,12 @@ from onnx import helper
 
 from hybrid.graph import Node, Tensor, constant, ops
 from hybrid.importers import foreign
+from hybrid.importers.builder import Builder
 from hybrid.importers.onnx.ordering import names_read
 from hybrid.importers.onnx.source_node import SourceNode, converts, demand
+
+if TYPE_CHECKING:
+    from hybrid.importers.onnx.scope import Scope
 
 
 def converts_checked(*op_types: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -45,23 +49,23 @@ def kinds(values: Sequence[Any]) -> list:
     return [(v.shape, v.dtype) if isinstance(v, Tensor) else kinds(v) if isinstance(v, tuple) else v for v in values]
 
 
-def chosen(node: SourceNode, condition: Tensor, if_true: Sequence[Any], if_false: Sequence[Any]) -> list[Any]:
+def chosen(scope: "Scope", condition: Tensor, if_true: Sequence[Any], if_false: Sequence[Any]) -> list[Any]:
     """One of two lists of values, by a condition that is not known yet."""
-    demand(kinds(if_true) == kinds(if_false), f"the shape of {node.op_type}'s result depends on the data")
+    demand(kinds(if_true) == kinds(if_false), "the shape of its result depends on the data")
     return [
-        a if a is b else node.scope.apply("Where", condition, a, b) if isinstance(a, Tensor)
-        else tuple(chosen(node, condition, a, b))
+        a if a is b else scope.apply("Where", condition, a, b) if isinstance(a, Tensor)
+        else tuple(chosen(scope, condition, a, b))
         for a, b in zip(if_true, if_false, strict=True)
     ]  # fmt: skip
 
 
 @contextlib.contextmanager
-def only_if(node: SourceNode, condition: Tensor) -> Iterator[None]:
+def only_if(build: Builder, condition: Tensor) -> Iterator[None]:
     """For nodes that always run, but whose results count only under a condition.
 
     Otherwise their indices become 0, since guarding against a bad index may be the condition's purpose.
     """
-    build, first = node.build, len(node.build.nodes)
+    first = len(build.nodes)
     yield
     emitted, build.nodes[first:] = build.nodes[first:], []
     for step in emitted:
