@@ -1,0 +1,1 @@
+"""Running a model: the executor, its contexts, and the faces that users call."""
