@@ -94,4 +94,5 @@ class _Interpreter:
 
 
 def _view(tensor: Tensor, address: int) -> np.ndarray:
-    return np.ndarray(tensor.shape, tensor.dtype, (ctypes.c_char * tensor.size_bytes).from_address(address))
+    memory = (ctypes.c_char * tensor.size_bytes).from_address(address)
+    return np.ndarray(tensor.shape, tensor.dtype, memoryview(memory))

@@ -42,7 +42,7 @@ def launcher(machine: str) -> list[str]:
         from elftools.elf.elffile import ELFFile
 
         with open("/proc/self/exe", "rb") as python:
-            return [next(ELFFile(python).iter_segments("PT_INTERP")).get_interp_name()]
+            return [os.fsdecode(next(ELFFile(python).iter_segments("PT_INTERP")).data().rstrip(b"\0"))]
     refusal = f"mod.so is built for {machine} and this host is {platform.machine()}. It can still be inspected."
     if machine not in _FOREIGN:
         raise Error(refusal)

@@ -31,7 +31,7 @@ def direct_call(
     arrays = (*inputs, *outputs)
     if not all(type(array) is np.ndarray and array.flags.c_contiguous for array in arrays):
         raise ValueError("A table's inputs and outputs must be compact arrays.")
-    slots = (Slot * len(arrays))(*((id(array), array.nbytes) for array in arrays))
+    slots = (Slot * len(arrays))(*(Slot(id(array), array.nbytes) for array in arrays))
     direct = Direct(
         table=table.address,
         slots=ctypes.addressof(slots),

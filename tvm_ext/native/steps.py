@@ -53,7 +53,9 @@ class StepTable:
 
     def __init__(self, table: Sequence[Step]) -> None:
         self.steps = tuple(table)
-        records = (steps.Step * (len(self.steps) + 1))(*((step.function, *step.arguments) for step in self.steps))
+        records = (steps.Step * (len(self.steps) + 1))(
+            *(steps.Step(step.function, *step.arguments) for step in self.steps)
+        )
         self.address = ctypes.addressof(records)
         self.run: Callable[[], int] = builtin(core.function("run_table"), self.address, (records, self.steps))
         """Walk the table. The result is 0, or something to give to `failure`."""
@@ -80,7 +82,7 @@ class StepTable:
         if any(not samples.flags.c_contiguous or samples.nbytes != count * slot.nbytes for slot, samples in pairs):
             raise ValueError("The samples must be compact, equal in number, and each of its slot's size.")
         transfers = (steps.Transfer * len(pairs))(
-            *((address(slot), address(all_), slot.nbytes) for slot, all_ in pairs)
+            *(steps.Transfer(address(slot), address(all_), slot.nbytes) for slot, all_ in pairs)
         )
         arguments = (self.address, count, ctypes.addressof(transfers), len(inputs), len(pairs))
         return _call_wide(core.function("walk_samples"), *arguments)

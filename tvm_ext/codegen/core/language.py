@@ -43,7 +43,7 @@ def record(cls: type[_R]) -> type[_R]:
     return cls
 
 
-class Words(typing.Protocol):
+class Words:
     """An array of 64-bit integers."""
 
     def __getitem__(self, index: int) -> int: ...

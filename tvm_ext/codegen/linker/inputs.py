@@ -6,7 +6,9 @@ from collections.abc import Iterable
 
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
+from elftools.elf.relocation import RelocationSection
 from elftools.elf.sections import Symbol as ElfSymbol
+from elftools.elf.sections import SymbolTableSection
 
 from tvm_ext.errors import Error
 
@@ -84,11 +86,11 @@ class Inputs:
         symbols = [
             self._symbol(entry, chunks.get(entry["st_shndx"]))
             for section in sections
-            if section["sh_type"] == "SHT_SYMTAB"
+            if isinstance(section, SymbolTableSection)
             for entry in section.iter_symbols()
         ]
         for section in sections:
-            if section["sh_type"] == "SHT_RELA" and (chunk := chunks.get(section["sh_info"])):
+            if isinstance(section, RelocationSection) and (chunk := chunks.get(section["sh_info"])):
                 self.relocations += (
                     Relocation(chunk, row["r_offset"], row["r_info_type"], symbols[row["r_info_sym"]], row["r_addend"])
                     for row in section.iter_relocations()
