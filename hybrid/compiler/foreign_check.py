@@ -17,17 +17,24 @@ _JUDGES = ("tvm_ext.codegen.relax_regions", "hybrid.graph.interpreter.foreign", 
 
 def check_foreign_nodes(graph: Graph, cpu: Cpu) -> Graph:
     """The graph, with a `fallback_reason` on each foreign node that TVM refuses or gets wrong."""
+    if not any(isinstance(node.op, ops.Foreign) for node in graph.nodes):
+        return graph
+    from hybrid.importers import foreign  # imports ONNX, which is slow
+
     cpu = cpu if cpu in cpus.available() else cpus.for_this_machine()
-    reasons: dict[bytes, str] = {}
-
-    def checked(node: Node) -> Node:
-        if not isinstance(node.op, ops.Foreign) or node.op.fallback_reason:
-            return node
-        if node.op.model not in reasons:
-            reasons[node.op.model] = _fault(node, node.op.model, cpu)
-        return dataclasses.replace(node, op=msgspec.structs.replace(node.op, fallback_reason=reasons[node.op.model]))
-
-    return dataclasses.replace(graph, nodes=tuple(map(checked, graph.nodes)))
+    faults: dict[bytes, str] = {}
+    nodes, refusals = list(graph.nodes), {}
+    for i, node in enumerate(nodes):
+        if isinstance(node.op, ops.Foreign) and not node.op.fallback_reason:
+            if node.op.model not in faults:
+                faults[node.op.model] = _fault(node, node.op.model, cpu)
+            fault = faults[node.op.model]
+            if fault and foreign.is_relax_call(node):
+                refusals[node.name] = fault
+            nodes[i] = dataclasses.replace(node, op=msgspec.structs.replace(node.op, fallback_reason=fault))
+    if refusals:
+        raise foreign.refusal(refusals)
+    return dataclasses.replace(graph, nodes=tuple(nodes))
 
 
 def _fault(node: Node, model: bytes, cpu: Cpu) -> str:

@@ -1,23 +1,19 @@
 """Runs TVM's code for a foreign node beside ONNX's reference. `foreign_check` does this in a process of its own."""
 
 import contextlib
-import ctypes
 import dataclasses
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
 from hybrid.graph import Node, Tensor, constant, interpreter, ops
-from hybrid.importers.foreign import foreign_region
-from hybrid.lowering.foreign import Refused, compile_foreign
-from tvm_ext.codegen.linker import link
+from hybrid.importers.foreign import foreign_region, is_relax_call
 from tvm_ext.cpus import Cpu
 from tvm_ext.errors import Error
-from tvm_ext.native.library import Library
-from tvm_ext.plan import Status
+from tvm_ext.native.regions import LoadedRegion
 
 Arrays = list[np.ndarray]
 Random = np.random.Generator
@@ -26,7 +22,6 @@ _QUICK_SECONDS, _PATIENT_SECONDS = 0.5, 10.0
 """CPU time for one run of the reference, much of which loops in Python."""
 _FEWEST_VALUES, _MOST_ROUNDS = 64, 6
 """A trial is repeated if the operands are too small to hold a good mix."""
-_KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,36 +66,25 @@ class _TooSlow(BaseException):
 def find_fault(node: Node, cpu: Cpu) -> str:
     """Why TVM's code must not be used for the node, or "" if it may be."""
     try:
-        kernel = load_kernel(node, cpu)
+        kernel = _load(node, cpu)
+        if is_relax_call(node):  # it has no other meaning
+            return ""
         with contextlib.suppress(_TooSlow):
             return _first_fault(node, kernel, _QUICK_SECONDS)
         smaller = _shrunk(node)
-        return _first_fault(smaller, load_kernel(smaller, cpu), _PATIENT_SECONDS)
-    except Refused as refusal:
-        return f"TVM cannot compile it ({refusal.cause})"
+        return _first_fault(smaller, _load(smaller, cpu), _PATIENT_SECONDS)
     except Error as error:
-        return f"TVM's code for it cannot be linked ({error})"
+        return str(error).rstrip(".")
     except _TooSlow:
         return "it is too large for TVM's code to be checked"
 
 
-def load_kernel(node: Node, cpu: Cpu) -> Callable[[Sequence[np.ndarray]], tuple[Arrays, Status]]:
-    """TVM's code as a function of compact arrays."""
-    region = compile_foreign(node, cpu, "kernel")
-    library = Library(link(region.objects))
-
-    def run(inputs: Sequence[np.ndarray]) -> tuple[Arrays, Status]:
-        # Memory starts as a pattern that no operator gives, which shows up a result that is never written.
-        results = [np.full(t.size_bytes, 0x7B, np.uint8).view(t.dtype).reshape(t.shape) for t in node.outputs]
-        workspace = np.full(region.workspace_bytes + 64, 0x7B, np.uint8)
-        operands = np.array([array.ctypes.data for array in (*inputs, *results)], np.uintp)
-        aligned = workspace.ctypes.data + -workspace.ctypes.data % 64
-        return results, Status(_KERNEL(library.address("kernel"))(operands.ctypes.data, 0, 1, aligned))
-
-    return run
+def _load(node: Node, cpu: Cpu) -> LoadedRegion:
+    assert isinstance(node.op, ops.Foreign)
+    return LoadedRegion(node.op.model, [(t.shape, t.dtype) for t in node.outputs], cpu)
 
 
-def _first_fault(node: Node, kernel: Callable[[Arrays], tuple[Arrays, Status]], seconds: float) -> str:
+def _first_fault(node: Node, kernel: LoadedRegion, seconds: float) -> str:
     assert isinstance(node.op, ops.Foreign)
     random, compared = np.random.default_rng(0), False
     largest = max(node.inputs, key=lambda tensor: tensor.size, default=node.output)

@@ -32,6 +32,11 @@ def refusal(reasons: Mapping[str, str]) -> Error:
     return Error(f"{len(reasons)} of the model's nodes cannot be imported:{lines}")
 
 
+def is_relax_call(node: Node) -> bool:
+    """Whether the node holds a call that ONNX cannot spell, so that only TVM can run it."""
+    return isinstance(node.op, ops.Foreign) and node.op.op_type.startswith("relax.")
+
+
 def foreign_node(
     op_type: str,
     inputs: Sequence[Tensor | None],

@@ -8,11 +8,15 @@ from collections.abc import Callable
 
 import onnx
 import tvm
+import tvm.script
 from onnx import helper, numpy_helper
 from tvm import relax, tirx
 from tvm.relax.frontend.onnx import from_onnx
 
 from tvm_ext.codegen.relax_regions import elementwise, indexing
+
+RELAX_CALL = "RelaxCall"
+"""Our operator for a call that ONNX cannot spell. Its attribute `module` is TVMScript; constants are operands."""
 
 _OPAQUE = 8
 """The pattern of a function that TVM must not fuse."""
@@ -43,10 +47,21 @@ _SHAPE_IN_SECOND_OPERAND = ("OneHot", "TopK")
 def relax_module(serialized: bytes) -> tvm.IRModule:
     """The module, whose `main` takes the model's inputs. Whatever TVM raises is passed on."""
     model = onnx.load_from_string(serialized)
-    if len(model.graph.node) == 1 and model.graph.node[0].op_type in _OWN_LOOPS:
+    op_types = [node.op_type for node in model.graph.node]
+    if op_types == [RELAX_CALL]:
+        return _from_script(model.graph)
+    if len(op_types) == 1 and op_types[0] in _OWN_LOOPS:
         return _from_own_loops(model.graph)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         return from_onnx(model)
+
+
+def _from_script(graph: onnx.GraphProto) -> tvm.IRModule:
+    module = tvm.script.from_source(helper.get_node_attr_value(graph.node[0], "module").decode())
+    parameters = dict(zip(graph.node[0].input, module["main"].params, strict=True))
+    constants = {parameters[tensor.name]: relax.const(numpy_helper.to_array(tensor)) for tensor in graph.initializer}
+    module["main"] = module["main"].bind_params(constants)
+    return module
 
 
 def _from_own_loops(graph: onnx.GraphProto) -> tvm.IRModule:

@@ -1,6 +1,7 @@
 """A Relax function with fixed shapes as one kernel of `tvm_ext.plan`, which calls TVM's loops in turn."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import tvm
 from tvm import relax
@@ -11,7 +12,7 @@ from tvm_ext.cpus import Cpu
 
 _ALIGNMENT = 64
 
-Signature = list[tuple[tuple[int, ...], str]]
+Signature = Sequence[tuple[tuple[int, ...], str]]
 """The shapes and types of tensors."""
 
 
@@ -60,7 +61,7 @@ class _Entry:
         for i, parameter in enumerate(main.params):
             self._addresses[parameter, 0] = self._operand(i)
         found = self._flattened(main.body.body)
-        if (signature := [_signature(_type(*tensor)) for tensor in found]) != results:
+        if (signature := [_signature(_type(*tensor)) for tensor in found]) != list(results):
             raise TypeError(f"it gives {signature} instead of {results}")
         outputs = [(tensor, self._operand(i)) for i, tensor in enumerate(found, len(main.params))]
         for tensor, address in outputs:

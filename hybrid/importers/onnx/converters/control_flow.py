@@ -44,9 +44,9 @@ def _if(node: SourceNode, condition: Any) -> list[Any]:
         return node.scope.run(node.get("then_branch" if condition.data else "else_branch"), [])
     results = []
     for name, taken in (("then_branch", condition), ("else_branch", node.build.unary("not", condition))):
-        with only_if(node, taken):
+        with only_if(node.build, taken):
             results.append(node.scope.run(node.get(name), []))
-    return chosen(node, condition, *results)
+    return chosen(node.scope, condition, *results)
 
 
 @converts_checked("Loop")
@@ -90,9 +90,9 @@ def _unrolled_loop(
             state, condition = outputs[: len(state)], scalar(node, going, "bool", "body's condition")
             rows.append(outputs[len(state) :])
         else:
-            with only_if(node, condition):
+            with only_if(node.build, condition):
                 going, *outputs = node.scope.run(body, arguments)
-            state = chosen(node, condition, outputs, state)
+            state = chosen(node.scope, condition, outputs, state)
             condition = node.build.binary("and", condition, scalar(node, going, "bool", "body's condition"))
     if not rows and len(body.output) > 1 + len(state):
         scanned = _probe(node, body, state)[1 + len(state) :]
