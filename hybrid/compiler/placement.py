@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from hybrid.compiler.options import Options
 from hybrid.compiler.prepared import Prepared, unfused
 from hybrid.compiler.regions import find_regions
-from hybrid.compiler.rules import HEAVY, Links
+from hybrid.compiler.rules import HEAVY, Links, RuleSet
 from hybrid.graph import Graph, Node, ops
 
 HOST_TARGET = "the target is llvm"
@@ -44,7 +44,7 @@ class Placer:
         links = Links(graph)
         reasons = {node: reason for node in nodes if (reason := self._refusal(node, links, int8))}
         reasons |= dict.fromkeys(_stranded_conversions(graph, reasons), CROSSES_AS_INT8)
-        return self._pruned(graph, links, reasons)
+        return pruned(graph, self.options.rules, reasons)
 
     def _refusal(self, node: Node, links: Links, int8: Collection[Node]) -> str | None:
         if any(name in self.prepared.pinned for name in node.sources):
@@ -61,25 +61,28 @@ class Placer:
             return [node]
         return unfused(node, self.prepared.clips)
 
-    def _pruned(self, graph: Graph, links: Links, reasons: dict[Node, str]) -> Split:
-        offloaded = {node for node in graph.nodes if node not in reasons}
-        strict = self.options.rules.concat_needs_local_operands
-        concats = {node for node in offloaded if strict and isinstance(node.op, ops.Concat)}
-        # TVM gathers a concat's operands on the host if any of them is there, so the others' regions end before it.
-        detached = {node for node in concats if _reads_outside(node, offloaded, links)}
-        regions, number = {}, 0
-        for region in find_regions(graph, offloaded, detached):
-            members = set(region)
-            open_concats = [node for node in region if node in concats and _reads_outside(node, members, links)]
-            if not any(isinstance(node.op, HEAVY) for node in region):
-                reasons |= dict.fromkeys(region, NO_HEAVY_WORK)
-            elif open_concats:
-                reasons |= dict.fromkeys(region, FOREIGN_CONCAT.format(repr(open_concats[0].name)))
-            else:
-                regions[number] = region
-            # TVM numbers regions before it prunes them, but it has none for a layout change that the host needs.
-            number += any(node.sources for node in region)
-        return Split(graph, regions, reasons)
+
+def pruned(graph: Graph, rules: RuleSet, reasons: Mapping[Node, str]) -> Split:
+    """The regions of the nodes that have no reason to stay on the host, less those that the rules give back."""
+    links, reasons = Links(graph), dict(reasons)
+    offloaded = {node for node in graph.nodes if node not in reasons}
+    strict = rules.concat_needs_local_operands
+    concats = {node for node in offloaded if strict and isinstance(node.op, ops.Concat)}
+    # TVM gathers a concat's operands on the host if any of them is there, so the others' regions end before it.
+    detached = {node for node in concats if _reads_outside(node, offloaded, links)}
+    regions, number = {}, 0
+    for region in find_regions(graph, offloaded, detached):
+        members = set(region)
+        open_concats = [node for node in region if node in concats and _reads_outside(node, members, links)]
+        if not any(isinstance(node.op, HEAVY) for node in region):
+            reasons |= dict.fromkeys(region, NO_HEAVY_WORK)
+        elif open_concats:
+            reasons |= dict.fromkeys(region, FOREIGN_CONCAT.format(repr(open_concats[0].name)))
+        else:
+            regions[number] = region
+        # TVM numbers regions before it prunes them, but it has none for a layout change that the host needs.
+        number += any(node.sources for node in region)
+    return Split(graph, regions, reasons)
 
 
 def _is_int8(node: Node, int8: Collection[Node]) -> bool:

@@ -105,11 +105,11 @@ def _all_operators() -> tuple[str, ...]:
             kinds = typing.get_args(cls.__annotations__.get("kind"))
             prefix = {"Reduce": "reduce_", "ArgReduce": "arg_"}.get(cls.__name__, "")
             names += [prefix + kind for kind in kinds] or [_snake_case(cls.__name__)]
-    return tuple(name for name in names if name != "foreign")
+    return tuple(name for name in names if name not in ("foreign", "quantized_lstm"))
 
 
 OPERATORS = _all_operators()
-"""Every operator that our kernels implement."""
+"""Every operator that the accelerator's kernels implement."""
 
 
 def _is_relu(op: ops.Clipping) -> bool:

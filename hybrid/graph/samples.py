@@ -36,7 +36,7 @@ def each(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[list[np.ndarray
         )
     calls = (_one_call(sample, inputs) for sample in samples) if arrays is None else zip(*arrays, strict=True)
     for call in calls:
-        yield [converted(array, tensor) for array, tensor in zip(call, inputs, strict=True)]
+        yield list(map(converted, map(np.asarray, call), inputs))
 
 
 def count(samples: Samples, inputs: Sequence[Tensor]) -> int | None:
@@ -50,8 +50,10 @@ def converted(array: np.ndarray, tensor: Tensor) -> np.ndarray:
     """A compact array of the tensor's type. Another width of the same kind is converted if every value fits."""
     if array.dtype == tensor.dtype:
         return np.asarray(array, order="C")
-    if {array.dtype.kind, np.dtype(tensor.dtype).kind} not in ({"f"}, {"i"}, {"u"}, {"i", "u"}):
-        raise _mismatch(array, tensor)
+    given, wanted = array.dtype, np.dtype(tensor.dtype)
+    # uint8 for int8 is the wrong encoding, even where the values fit.
+    if given.kind != wanted.kind and ({given.kind, wanted.kind} != {"i", "u"} or given.itemsize == wanted.itemsize):
+        raise mismatch(array, tensor)
     with np.errstate(over="ignore"):
         result = np.asarray(array, tensor.dtype, order="C")
     if not np.array_equal(*((np.isfinite(result), np.isfinite(array)) if tensor.is_float else (result, array))):
@@ -63,7 +65,7 @@ def _is_array(value: object) -> bool:
     return any(hasattr(value, name) for name in ("__array__", "__array_interface__", "__dlpack__"))
 
 
-def _as_array(value: Any, tensor: Tensor) -> np.ndarray:
+def as_array(value: Any, tensor: Tensor) -> np.ndarray:
     try:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         return np.from_dlpack(value) if only_dlpack else np.asarray(value)
@@ -83,7 +85,7 @@ def _by_input(value: Any, inputs: Sequence[Tensor]) -> list[np.ndarray]:
         values = [value]
     else:
         raise Error(f"The model's inputs are {names}: give the samples as a dict with these keys.")
-    return [_as_array(item, tensor) for item, tensor in zip(values, inputs, strict=True)]
+    return [as_array(item, tensor) for item, tensor in zip(values, inputs, strict=True)]
 
 
 def _is_one_sample(shape: tuple[int, ...], tensor: Tensor) -> bool:
@@ -102,14 +104,16 @@ def _with_sample_axis(array: np.ndarray, tensor: Tensor) -> np.ndarray:
 
 
 def _one_call(sample: Any, inputs: Sequence[Tensor]) -> list[np.ndarray]:
+    if type(sample) is np.ndarray and len(inputs) == 1 and _is_one_sample(sample.shape, inputs[0]):
+        return [sample.reshape(inputs[0].shape)]  # The usual case, which `map` meets once for each sample.
     arrays = _by_input(sample, inputs)
     for array, tensor in zip(arrays, inputs, strict=True):
         if not _is_one_sample(array.shape, tensor):
-            raise _mismatch(array, tensor)
+            raise mismatch(array, tensor)
     return [array.reshape(tensor.shape) for array, tensor in zip(arrays, inputs, strict=True)]
 
 
-def _mismatch(array: np.ndarray, tensor: Tensor) -> Error:
+def mismatch(array: np.ndarray, tensor: Tensor) -> Error:
     return Error(
         f"Input {tensor.name!r} expects {tensor.dtype}{list(tensor.shape)}, got {array.dtype}{list(array.shape)}."
     )

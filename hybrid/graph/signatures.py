@@ -9,7 +9,7 @@ import numpy as np
 from hybrid.graph import limits
 from hybrid.graph import operators as ops
 from hybrid.graph.operators import Shape
-from hybrid.graph.structure import Tensor
+from hybrid.graph.structure import Quantization, Tensor
 from tvm_ext.errors import Error
 
 _FLOAT, _QUANTIZED, _INTEGER, _BOOL = "float", "quantized", "integer", "bool"
@@ -108,6 +108,7 @@ def _slid(op: ops.Windowed, y: Tensor, x: Tensor, kernel: Sequence[int], channel
     spans = _spans(op, kernel)
     _need(min(op.padding) >= 0, "its padding is negative")
     padded = [x.shape[1 + i] + op.padding[i] + op.padding[2 + i] for i in (0, 1)]
+    _need(padded[0] >= spans[0] and padded[1] >= spans[1], f"its window {spans} exceeds the padded image {padded}")
     limits.check_shape(f"{x.name}, padded", (x.shape[0], *padded, x.shape[3]), np.dtype(x.dtype).itemsize)
     _shaped(y, (x.shape[0], *((padded[i] - spans[i]) // op.strides[i] + 1 for i in (0, 1)), channels))
 
@@ -206,6 +207,26 @@ def _lstm(_: ops.Lstm, y: Tensor, last: Tensor, gates: Tensor, weights: Tensor, 
     steps, batch, width = y.shape
     _shaped(gates, (steps, batch, 4 * width))
     _shaped(weights, (4 * width, width))
+    for tensor in (h, c, last):
+        _shaped(tensor, (batch, width))
+
+
+def _quantized_lstm(op: ops.QuantizedLstm, y: Tensor, last: Tensor, x: Tensor, *operands: Tensor) -> None:
+    weights, bias, recurrent, h, c = operands
+    _same_encoding((y, h), _QUANTIZED)
+    _same_encoding((last, c), "quantized int16")
+    _ranked(3, x, y)
+    steps, batch, width = y.shape
+    _need(x.size and y.size and x.dtype == y.dtype == "int8", "its sequences must hold int8 values")
+    _need(op.cell_limit is None or op.cell_limit > 0, f"its cell state cannot be bounded by {op.cell_limit}")
+    fixed_points = [Quantization(2.0**-bits) for bits in range(31)]
+    _need(c.quantization in fixed_points, "its cell state must be symmetric, with a power of two for its scale")
+    for matrix, depth in ((weights, x.shape[2]), (recurrent, width)):
+        _weighted(y, x, matrix, bias)
+        _shaped(matrix, (4 * width, depth))
+        is_symmetric = matrix.dtype == "int8" and matrix.quantization and not matrix.quantization.zero_point
+        _need(is_symmetric, "its weights must be symmetric int8")
+    _shaped(x, (steps, batch, x.shape[2]))
     for tensor in (h, c, last):
         _shaped(tensor, (batch, width))
 
@@ -344,6 +365,7 @@ _SIGNATURES: dict[type[ops.Operator], tuple[Callable[..., Any], int | None, int]
     ops.Softmax: (_softmax, 1, 1),
     ops.LayerNorm: (_layer_norm, 3, 1),
     ops.Lstm: (_lstm, 4, 2),
+    ops.QuantizedLstm: (_quantized_lstm, 6, 2),
     ops.Binary: (_binary, 2, 1),
     ops.Unary: (_unary, 1, 1),
     ops.Clip: (_clip, 1, 1),

@@ -156,12 +156,15 @@ class _Builder:
             quantization = inputs[0].quantization
         provisional = quantization or (Quantization(1.0) if kind in QUANTIZED else None)
         outputs = tuple(Tensor(f"{name}:{i}", tuple(s), _DTYPES[kind], provisional) for i, s in enumerate(shapes))
-        node = Node(op, tuple(inputs), outputs, (name,))
+        self.append(op, inputs, outputs, chooses_quantization=provisional and not quantization)
+
+    def append(self, op, inputs, outputs, *, chooses_quantization=False):
+        node = Node(op, tuple(inputs), outputs, (f"n{len(self.nodes)}",))
         try:
             validation.check_node(node)
         except Error as error:
             raise _Unfit from error
-        if provisional and not quantization:
+        if chooses_quantization:
             quantization = self.quantization(node.output.dtype, *self._real_range(node))
             node = dataclasses.replace(node, outputs=(dataclasses.replace(node.output, quantization=quantization),))
         results = interpreter.evaluate(node, [self.values[t] if t.data is None else t.data for t in inputs])
@@ -174,6 +177,8 @@ class _Builder:
                 self.reusable.append(tensor)
 
     def _is_tame(self, tensor):
+        if tensor.quantization:
+            return tensor.dtype in QUANTIZED
         return not tensor.is_float or np.abs(self.values[tensor]).max() <= _LARGEST_REUSED
 
     def _real_range(self, node):
@@ -320,6 +325,17 @@ def _lstm(b):
     b.add(ops.Lstm(), (gates, weights, *state), (steps, batch, width), (batch, width))
 
 
+def _quantized_lstm(b):
+    steps, batch, depth, width = b.pick(1, 2, 6), b.pick(1, 1, 3), b.pick(*_CHANNELS), b.pick(*_CHANNELS[:-3])
+    x, h = b.fresh((steps, batch, depth), b.encoding(("int8",))), b.fresh((batch, width), "int8")
+    c = b.fresh(
+        (batch, width), "plain int16", like=Tensor("", (), "int16", Quantization(2.0 ** -b.pick(9, 11, 12, 15)))
+    )
+    (weights, bias), (recurrent, _) = (_weights_and_bias(b, x, (4 * width, size)) for size in (depth, width))
+    outputs = (dataclasses.replace(h, name="y", shape=(steps, batch, width)), dataclasses.replace(c, name="last"))
+    b.append(ops.QuantizedLstm(cell_limit=b.pick(None, 1.0, 10.0)), (x, weights, bias, recurrent, h, c), outputs)
+
+
 def _broadcastable(b, shape):
     """A shape that broadcasts with `shape`."""
     mixed = tuple(b.pick(size, 1) if size > 1 else b.pick(1, 1, 3) for size in shape)
@@ -362,7 +378,6 @@ def _quantize(b):
     x, rounding = b.operand(FLOATS), b.pick("away", "even", "driver", "driver_full")
     if rounding.startswith("driver") and len(b.family) > 1 and b.chance(0.3):
         b.add(ops.Quantize(rounding), (x,), x.shape, kind=b.pick(*INTEGERS), quantization=Quantization(2.0**-14))
-        b.reusable = [tensor for tensor in b.reusable if tensor is not b.nodes[-1].output]
     else:
         b.add(ops.Quantize(rounding), (x,), x.shape, kind=b.encoding(QUANTIZED))
 
@@ -479,5 +494,6 @@ OPERATORS = {
     for grow in (
         _dense, _mat_mul, _reduce, _arg_reduce, _softmax, _layer_norm, _lstm, _binary, _unary, _clip, _table, _quantize,
         _dequantize, _cast, _where, _reshape, _expand, _transpose, _slice, _concat, _pad, _gather, _resize, _foreign,
+        _quantized_lstm,
     )
 }  # fmt: skip
