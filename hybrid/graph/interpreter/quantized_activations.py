@@ -10,6 +10,7 @@ from hybrid.graph.fixed_point import (
     activation_range,
     exponential,
     half_reciprocal,
+    high_product,
     multiplier,
     quantization_of,
     reciprocal,
@@ -48,6 +49,8 @@ def _integer_steps(op: ops.Unary, values: np.ndarray, scale: float, target: Quan
             return np.where(values >= 0, above, -below if op.alpha < 0 else below)
         case "abs":
             return rescale(np.abs(values), *multiplier(scale / target.scale))
+        case "rsqrt":
+            return _rsqrt(values, scale, target.scale)
     return None
 
 
@@ -88,3 +91,17 @@ def _hard_swish(values: np.ndarray, scale: float, result_scale: float) -> np.nda
         gate = rounding_shift(times(x, to_gate.mantissa), -to_gate.shift)
     product = ((gate + 2**15) >> 1) * times(x, to_result.mantissa)
     return rounding_shift(np.sign(product) * (np.abs(product) >> 15), -to_result.shift)
+
+
+def _rsqrt(values: np.ndarray, scale: float, result_scale: float) -> np.ndarray:
+    """By five steps of Newton's method. Zero gives the greatest code; what is below has no root, and gives zero."""
+    pairs = (29 - np.frexp(np.maximum(values, 1))[1]) // 2
+    half_x, root = (values << 2 * pairs) >> 2, np.full(values.shape, 2**28)
+    for _ in range(5):
+        cube = high_product(high_product(root, root), root) << 6
+        root = (high_product(3 << 27, root) - high_product(half_x, cube)) << 3
+    mantissa = high_product(root, 1518500250) << np.maximum(pairs - 11, 0)
+    with_20_bits = np.where(values == 1, 2**20, rescale(1, mantissa, 20 - np.maximum(11 - pairs, 0)))
+    to_result = multiplier(1 / (math.sqrt(scale) * result_scale))
+    steps = rescale(with_20_bits, to_result.mantissa, max(to_result.shift - 20, -31))
+    return np.select([values > 0, values == 0], [steps, 255], 0)

@@ -14,8 +14,12 @@ def all_codes(x: Tensor) -> np.ndarray:
     return (np.arange(256) + np.iinfo(x.dtype).min).astype(x.dtype)
 
 
+def centred_codes(x: Tensor) -> np.ndarray:
+    return all_codes(x).astype(np.int64) - quantization_of(x).zero_point
+
+
 def prelu(build: Builder, x: Tensor, slopes: Tensor, result: Tensor) -> Tensor:
-    values, factors = _centred_codes(x)[:, None], _centred_codes(slopes)
+    values, factors = centred_codes(x)[:, None], centred_codes(slopes)
     above = rescale(values, *fixed_point.requantize_multiplier(x, result))
     below = rescale(values * factors, *fixed_point.mul_multiplier(x, slopes, result))
     return _look_up(build, x, slopes, np.where(values >= 0, above, below), result)
@@ -23,15 +27,11 @@ def prelu(build: Builder, x: Tensor, slopes: Tensor, result: Tensor) -> Tensor:
 
 def squared_difference(build: Builder, a: Tensor, b: Tensor, result: Tensor) -> Tensor:
     of_a, of_b, _ = fixed_point.add_multipliers(a, b, result)
-    left = rescale(_centred_codes(a)[:, None] << _DIFFERENCE_LEFT_SHIFT, *of_a)
-    right = rescale(_centred_codes(b) << _DIFFERENCE_LEFT_SHIFT, *of_b)
+    left = rescale(centred_codes(a)[:, None] << _DIFFERENCE_LEFT_SHIFT, *of_a)
+    right = rescale(centred_codes(b) << _DIFFERENCE_LEFT_SHIFT, *of_b)
     unit = 2 * max(quantization_of(a).scale, quantization_of(b).scale) / 2**_DIFFERENCE_LEFT_SHIFT
     steps = rescale((left - right) ** 2, *multiplier(unit * unit / quantization_of(result).scale))
     return _look_up(build, a, b, steps, result)
-
-
-def _centred_codes(x: Tensor) -> np.ndarray:
-    return all_codes(x).astype(np.int64) - quantization_of(x).zero_point
 
 
 def _look_up(build: Builder, a: Tensor, b: Tensor, steps: np.ndarray, result: Tensor) -> Tensor:

@@ -117,7 +117,17 @@ def _extreme(build: Builder, call: Call) -> Tensor:
 
 
 def _compare(build: Builder, call: Call) -> Tensor:
-    return _COMPARISONS[call.operation.kind](build, call.real(0), call.real(1))
+    a, b = call.input(0), call.input(1)
+    if all(x.quantization and x.quantization.scale < 1 for x in (a, b)):
+        return _COMPARISONS[call.operation.kind](build, _in_256ths(build, a), _in_256ths(build, b))
+    return _COMPARISONS[call.operation.kind](build, build.real(a), build.real(b))
+
+
+def _in_256ths(build: Builder, x: Tensor) -> Tensor:
+    """The real values as whole 256ths, which is how TFLite compares quantized ones."""
+    scale = fixed_point.multiplier(fixed_point.quantization_of(x).scale)
+    table = fixed_point.rescale(code_pairs.centred_codes(x) << 8, *scale)
+    return build.emit(ops.Table(), [x, constant(table.astype(np.int32))], x.shape, "int32")
 
 
 def _prelu(build: Builder, call: Call) -> Tensor:

@@ -93,6 +93,7 @@ def _segments(kind: Any, build: Builder, call: Call) -> Tensor:
     x, segments = call.real(0), call.raw(1)
     count = call.integers(2, 1)[0] if call.has(2) else max(call.integers(1), default=-1) + 1
     need(x.shape[: len(segments.shape)] == segments.shape, "its segment numbers do not match its rows")
+    need(x.dtype != "bool", "it does not take bool values")
     rows = build.reshape(x, (1, segments.size, -1))
     numbers = build.reshape(build.count(count, segments.dtype), (count, 1, 1))
     members = build.binary("equal", numbers, build.reshape(segments, (1, segments.size, 1)))
