@@ -38,11 +38,11 @@ class _Outline:
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        nodes, self.regions = list[Node](), set[Node]()
+        nodes, self.offloaded = list[Node](), set[Node]()
         for layer in network.layers:
             if layer.kind == "mrvl":
                 nodes.append(Node(ops.Operator(), layer.inputs, layer.outputs))
-                self.regions.add(nodes[-1])
+                self.offloaded.add(nodes[-1])
             else:
                 nodes += _on_outer_tensors(layer)
         self.graph = Graph(network.inputs, network.outputs, tuple(nodes))
@@ -51,27 +51,28 @@ class _Outline:
         # These are on the host only because their neighbours are.
         self.followers = {node for node, reason in self.reasons.items() if _follows(reason)}
         self.followers |= {node for node in nodes if not node.sources and _is_inside(node, self.graph)}
-        self.baseline = self._layer_count(())
+        self.baseline = self._regions(())
 
     def merges(self) -> list[Advice]:
         causes = [node for node in self.reasons if node not in self.followers]
         groups = grouped(causes, lambda node: (operator_name(node.op), self._cure(node)))
         found = []
         for (operator, cure), nodes in sorted(groups.items(), key=lambda group: -len(group[1]))[:MOST_TRIED]:
-            before, after = len(self.network.layers), self._layers_after(nodes)
-            if after < before:
-                names = tuple(node.name for node in nodes)
+            regions = self._regions(nodes)
+            if len(regions) < len(self.baseline):
+                names, after = tuple(node.name for node in nodes), self._layer_count(regions)
                 subject = f"{units.plural(len(nodes), f'{operator} node')} ({units.listing(names, 2)})"
                 cut, them = ("cuts", "it") if len(nodes) == 1 else ("cut", "them")
-                effect = f"without {them} on the host, its {before} layers would be about {after}"
+                effect = f"without {them}, {len(self.network.layers)} layers would become about {after}"
                 found.append(Advice(f"{subject} {cut} the model: {effect}. {cure}", names, after))
         return sorted(found, key=lambda advice: advice.layers_after or 0)
 
     def other_rules(self) -> Iterator[Advice]:
         nodes = [node for node in self.reasons if self._cure(node) in (_USE_RELU, _REPLACE)]
-        if self.network.rules != EXTENDED.name and (after := self._layers_after(nodes)) < len(self.network.layers):
+        after = self._layer_count(self._regions(nodes))
+        if self.network.rules != EXTENDED.name and after < len(self.network.layers):
             message = (
-                f'rules="{EXTENDED.name}" would leave about {units.plural(after, "layer")}. It runs faster here,'
+                f'rules="{EXTENDED.name}" would leave about {units.plural(after, "layer")}. It saves boundaries here,'
                 " but is not what Marvell's compiler would do."
             )
             yield Advice(message, tuple(node.name for node in nodes), after)
@@ -86,16 +87,16 @@ class _Outline:
             return "No rules offload it: move it out of the model, or to either end."
         return _USE_RELU if isinstance(node.op, ops.Unary | ops.Clip) else _REPLACE
 
-    def _layers_after(self, moved: Collection[Node]) -> int:
-        return max(1, len(self.network.layers) - self.baseline + self._layer_count(moved))
+    def _regions(self, moved: Collection[Node]) -> list[list[Node]]:
+        """The MRVL layers that there would be if these host nodes were offloaded."""
+        regions = find_regions(self.graph, {*self.offloaded, *self.followers, *moved})
+        return [nodes for nodes in regions if any(n in self.offloaded or isinstance(n.op, HEAVY) for n in nodes)]
 
-    def _layer_count(self, moved: Collection[Node]) -> int:
-        regions = find_regions(self.graph, {*self.regions, *self.followers, *moved})
-        kept = [nodes for nodes in regions if any(n in self.regions or isinstance(n.op, HEAVY) for n in nodes)]
-        return len(schedule(self.graph, kept))
+    def _layer_count(self, regions: Sequence[list[Node]]) -> int:
+        return len(schedule(self.graph, regions))
 
 
-_USE_RELU = "A plain ReLU straight behind a convolution, dense or add would be offloaded."
+_USE_RELU = "A plain ReLU behind a convolution, dense or add would be offloaded."
 _REPLACE = "Use operators that the rules take, or move this work to either end of the model."
 _NO_LINKS = Links(Graph((), (), ()))
 

@@ -8,7 +8,7 @@ from hybrid.analysis import units
 from hybrid.analysis.report import Report
 from hybrid.analysis.sections import Column, Facts, Notes, Section, Table
 from hybrid.analysis.subject import contents_of, is_opaque
-from hybrid.analysis.work import total_multiply_adds
+from hybrid.analysis.work import crossing_bytes, total_multiply_adds
 from hybrid.archive.contents import Contents
 from hybrid.archive.footprint import TILE_BYTES, fit_together, footprint
 from hybrid.archive.layer_binary import Metadata
@@ -96,13 +96,12 @@ def estimate(model: "Model | Contents") -> Estimate:
 
 
 def _row(layer: Layer, metadata: Metadata) -> Row:
-    crossing_bytes = sum(tensor.size_bytes for tensor in (*layer.graph.inputs, *layer.graph.outputs))
     needs = footprint(layer.graph, metadata.tiles)
     weight_bytes = metadata.wb_size_bytes if is_opaque(layer) else needs.weight_bytes
     stated = Row(
         layer.name,
         metadata.tiles,
-        moved_bytes=crossing_bytes + (0 if metadata.pinned else weight_bytes),
+        moved_bytes=crossing_bytes(layer.graph) + (0 if metadata.pinned else weight_bytes),
         weight_bytes=weight_bytes,
         pinned=metadata.pinned,
     )

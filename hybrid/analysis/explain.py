@@ -172,7 +172,7 @@ def _rows(network: Network) -> tuple[Row, ...]:
 
 
 def _tally(rows: Sequence[Row]) -> str:
-    return units.listing(units.tally(row.op for row in rows), most=4)
+    return units.listing(units.tally(row.op for row in rows), most=6)
 
 
 def _layer_rows(network: Network, rows: Sequence[Row]) -> tuple[LayerRow, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from hybrid.analysis import units
 
 WIDTH = 1000
-MARGIN, GAP, ROW_GAP = 14, 46, 44
+MARGIN, GAP, ROW_GAP = 14, 50, 44
 PADDING, LINE_HEIGHT, LETTER_WIDTH = 7, 15, 7
 MOST_LETTERS = 30
 

@@ -44,7 +44,7 @@ class Inventory(Report):
         sizes = {name: units.size(size_bytes) for name, size_bytes in self.member_sizes.items()}
         yield Facts(
             {
-                "Built for": self.machine or "any CPU",
+                "Built for": self.machine or "n/a",
                 "Layers": units.layer_counts(layer.kind for layer in self.layers),
                 **sizes,
             }

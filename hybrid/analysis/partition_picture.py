@@ -51,7 +51,7 @@ def _card(number: int, layer: Layer, rows: Sequence["Row"], named: bool, reads: 
     if is_opaque(layer):
         lines = [layer.name.removeprefix("tvmgen_default_").removeprefix("fused_")]
     elif named and len(rows) <= MOST_LINES:
-        lines = [f"{row.op} {units.shortened(row.node, max(8, flow.MOST_LETTERS - len(row.op) - 1))}" for row in rows]
+        lines = [f"{units.shortened(row.node, max(8, flow.MOST_LETTERS - len(row.op) - 3))} ({row.op})" for row in rows]
     else:
         lines = units.tally(row.op for row in rows)
     details = [f"{row.node} ({row.op})" + (f": {row.reason}" if row.reason else "") for row in rows]

@@ -42,17 +42,21 @@ def plural(number: int, noun: str) -> str:
 def listing(names: Sequence[str], most: int = 3) -> str:
     """The first few names, and how many more there are."""
     rest = len(names) - most
-    return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")
+    return ", ".join(shortened(name, 40) for name in names[:most]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def shortened(string: str, most: int) -> str:
-    """Keeps the end, which is where generated names differ."""
-    return string if len(string) <= most else "…" + string[1 - most :]
+    """Keeps both ends, since generated names differ at either."""
+    head = most // 2
+    return string if len(string) <= most else f"{string[:head]}…{string[head + 1 - most :]}"
 
 
 def tally(names: Iterable[str]) -> list[str]:
-    """Each distinct name, after how often it occurs if that is more than once."""
-    return [name if number == 1 else f"{number} {name}" for name, number in collections.Counter(names).items()]
+    """Each distinct name, with how often it occurs if that is more than once."""
+    return [
+        name if number == 1 else f"{name} \N{MULTIPLICATION SIGN}{number}"
+        for name, number in collections.Counter(names).items()
+    ]
 
 
 def yes_or_no(truth: bool) -> str:

@@ -1,4 +1,4 @@
-"""How much arithmetic a graph holds."""
+"""How much arithmetic a graph holds, and how much data it moves."""
 
 import math
 
@@ -21,3 +21,8 @@ def multiply_adds(node: Node) -> int:
 
 def total_multiply_adds(graph: Graph) -> int:
     return sum(map(multiply_adds, graph.nodes))
+
+
+def crossing_bytes(graph: Graph) -> int:
+    """What enters and leaves it in one call."""
+    return sum(tensor.size_bytes for tensor in (*graph.inputs, *graph.outputs))
