@@ -64,16 +64,21 @@ class Boundary:
     def size_bytes(self) -> int:
         return offsets(self.ports)[-1]
 
+    def in_order(self, tensors: Any, qbuffer: Any) -> tuple[Any, Any]:
+        """A callback takes its source, then its destination."""
+        return (tensors, qbuffer) if self.direction == "quantize" else (qbuffer, tensors)
+
     def converter(self, runners: Mapping[Program, Runner]) -> builtin.Converter:
-        return builtin.Converter(self.ports, [program and runners[program] for program in self.programs])
+        return builtin.Converter(self.ports, [runners[program] if program else None for program in self.programs])
 
     def step(
         self, function: int, converter: builtin.Converter, arrays: Sequence[np.ndarray], qbuffer: int
     ) -> steps.Step:
         """A call of a native callback."""
         converter.point_at(arrays)
-        sides = (converter.tensors, qbuffer) if self.direction == "quantize" else (qbuffer, converter.tensors)
-        return steps.Step(function, (converter.side, *sides), keep=(converter, arrays))
+        return steps.Step(
+            function, (converter.side, *self.in_order(converter.tensors, qbuffer)), keep=(converter, arrays)
+        )
 
     def convert(self, tensors: Iterable[Any], qbuffer: Any) -> None:
         """Run the built-in callback on the caller's own memory."""
@@ -122,4 +127,4 @@ class Boundary:
 
 
 def _private_converter(ports: Sequence[Port], programs: Sequence[Program | None]) -> builtin.Converter:
-    return builtin.Converter(ports, [program and program.runner() for program in programs])
+    return builtin.Converter(ports, [program.runner() if program else None for program in programs])

@@ -30,8 +30,9 @@ class Converter:
     """The arguments of a conversion, but for its qbuffer. Like its runners, it serves one thread at a time."""
 
     def __init__(self, ports: Sequence[Port], runners: Sequence[Runner | None]) -> None:
-        spans = zip(itertools.pairwise(offsets(ports)), runners, strict=True)
-        packed = (PackedTensor * len(ports))(*((a, b - a, runner.address if runner else 0) for (a, b), runner in spans))
+        packed = (PackedTensor * len(ports))()
+        for index, ((start, end), runner) in enumerate(zip(itertools.pairwise(offsets(ports)), runners, strict=True)):
+            packed[index] = PackedTensor(start, end - start, runner.address if runner else 0)
         side = Side(ctypes.addressof(packed), len(ports), core.function("run_packed"))
         shapes = [(ctypes.c_int64 * len(port.shape))(*port.shape) for port in ports]
         self._tensors = [

@@ -1,7 +1,6 @@
 """From what a caller passes to arrays of exactly the type and shape that a model takes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -41,18 +40,10 @@ def unknown_input(inputs: Sequence[Tensor], key: object) -> Error:
 
 def conform(tensor: Tensor, value: object) -> np.ndarray:
     """`value` as a compact array for that input. It is copied only if it has to be."""
-    array = as_array(value, tensor)
+    array = samples.as_array(value, tensor)
     if array.shape != tensor.shape:
-        raise Error(f"Input '{tensor.name}' expects {spell(tensor)}, got {spell(array)}.")
+        raise samples.mismatch(array, tensor)
     return samples.converted(array, tensor)
-
-
-def as_array(value: Any, tensor: Tensor) -> np.ndarray:
-    try:
-        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-        return np.from_dlpack(value) if only_dlpack else np.asarray(value)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise Error(f"Input {tensor.name!r} cannot be read as an array: {error}") from error
 
 
 def _listed(inputs: Sequence[Tensor]) -> str:

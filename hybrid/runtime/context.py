@@ -108,15 +108,11 @@ def _copy(destination: np.ndarray, source: np.ndarray) -> Step:
     return copy_step(address(destination), address(source), source.nbytes)._replace(keep=(destination, source))
 
 
-def _call_quantize(callback: Quantize, layer: LoadedLayer, tensors: list[np.ndarray], qbuffer: np.ndarray) -> Status:
-    # Each call has its own views, since a callback may reshape or lock them.
-    return status_of(callback, layer, [tensor.view() for tensor in tensors], qbuffer.view())
-
-
-def _call_dequantize(
-    callback: Dequantize, layer: LoadedLayer, tensors: list[np.ndarray], qbuffer: np.ndarray
+def _call_back(
+    callback: Callable[..., object], layer: LoadedLayer, side: Boundary, tensors: list[np.ndarray], qbuffer: np.ndarray
 ) -> Status:
-    return status_of(callback, layer, qbuffer.view(), [tensor.view() for tensor in tensors])
+    # Each call has its own views, since a callback may reshape or lock them.
+    return status_of(callback, layer, *side.in_order([tensor.view() for tensor in tensors], qbuffer.view()))
 
 
 def inference_runner(program: Program, layer: LoadedLayer, threads: int, memory: np.ndarray | None = None) -> Runner:
@@ -185,6 +181,5 @@ class _StageBuilder:
         if isinstance(callback, int):
             step = side.step(callback, side.converter(self._conversions), arrays, address(qbuffer))
         else:
-            caller = _call_quantize if side.direction == "quantize" else _call_dequantize
-            step = python_step(functools.partial(caller, callback, layer, arrays, qbuffer))
+            step = python_step(functools.partial(_call_back, callback, layer, side, arrays, qbuffer))
         return Stage(step, layer.name, side.direction, side.direction)

@@ -11,7 +11,8 @@ import numpy as np
 from hybrid.archive import reading
 from hybrid.archive.records import TensorInfo, spell
 from hybrid.graph import Tensor
-from hybrid.runtime.arguments import as_array, conform, unknown_input
+from hybrid.graph.samples import as_array
+from hybrid.runtime.arguments import conform, unknown_input
 from hybrid.runtime.model import Model
 from tvm_ext.errors import Error
 from tvm_ext.formats.params import read_params

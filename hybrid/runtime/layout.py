@@ -1,7 +1,5 @@
 """Where the tensors between layers, and the qbuffers, lie in a context's memory."""
 
-import bisect
-import collections
 import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -10,9 +8,13 @@ from hybrid.accelerator.device import Buffer
 from hybrid.archive.contents import OpaqueLayer
 from hybrid.archive.layer_binary import offsets, ports
 from hybrid.graph import Tensor
-from hybrid.graph.network import Layer, Network
+from hybrid.graph.allocation import plan_offsets
+from hybrid.graph.network import Network
 from tvm_ext.formats.graph_json import NOP
 from tvm_ext.native.memory import ALIGNMENT
+
+Qbuffers = Mapping[str, tuple[Buffer, Buffer]]
+"""Each MRVL layer's packed inputs and outputs."""
 
 
 class Place(NamedTuple):
@@ -31,15 +33,14 @@ class Layout:
 
 
 class _Side(NamedTuple):
-    """The inputs or the outputs of an MRVL layer, with the step at which they are converted."""
+    """The inputs or the outputs of an MRVL layer."""
 
     tensors: tuple[Tensor, ...]
     packed: tuple[Tensor, ...]
     qbuffer: Buffer
-    step: int
 
 
-def plan_layout(network: Network, qbuffers: Mapping[str, tuple[Buffer, Buffer]], *, coincide: bool) -> Layout:
+def plan_layout(network: Network, qbuffers: Qbuffers, *, coincide: bool) -> Layout:
     """If `coincide`, a tensor that a boundary would only copy lies in its qbuffer, where that can be arranged."""
     sides = list(_sides(network, qbuffers))
     operands = {
@@ -64,19 +65,17 @@ def plan_layout(network: Network, qbuffers: Mapping[str, tuple[Buffer, Buffer]],
     for side in sides:
         whole = coincide and len(side.tensors) == 1 and side.tensors[0].dtype == side.packed[0].dtype
         places[side.qbuffer] = places[side.tensors[0]] if whole else Place(side.qbuffer)
-    return Layout(places, *_pack(_lifetimes(network, sides, places)))
+    uses = [
+        [home for user in users if isinstance(home := places[user].home, Buffer)] for users in _uses(network, qbuffers)
+    ]
+    return Layout(places, *plan_offsets(uses, max((home.alignment for homes in uses for home in homes), default=1)))
 
 
-def _steps(position: int, layer: Layer) -> tuple[int, int]:
-    """When a layer reads its inputs and writes its outputs. An MRVL layer's inference comes between the two."""
-    return (3 * position, 3 * position + 2) if layer.kind == "mrvl" else (3 * position, 3 * position)
-
-
-def _sides(network: Network, qbuffers: Mapping[str, tuple[Buffer, Buffer]]) -> Iterator[_Side]:
-    for position, layer in enumerate(network.layers):
+def _sides(network: Network, qbuffers: Qbuffers) -> Iterator[_Side]:
+    for layer in network.layers:
         if layer.kind == "mrvl":
             outer, inner = (layer.inputs, layer.outputs), (layer.graph.inputs, layer.graph.outputs)
-            yield from map(_Side, outer, inner, qbuffers[layer.name], _steps(position, layer))
+            yield from map(_Side, outer, inner, qbuffers[layer.name])
 
 
 def _packed_places(side: _Side, alignment: int) -> Iterator[tuple[Tensor, Place]]:
@@ -88,45 +87,17 @@ def _packed_places(side: _Side, alignment: int) -> Iterator[tuple[Tensor, Place]
                 yield tensor, Place(side.qbuffer, start)
 
 
-def _lifetimes(
-    network: Network, sides: list[_Side], places: Mapping[Tensor | Buffer, Place]
-) -> dict[Buffer, tuple[int, int]]:
-    """The first and the last step that needs each home."""
-    uses: list[tuple[Tensor | Buffer, int]] = [(tensor, -1) for tensor in network.inputs]
-    uses += [(tensor, 3 * len(network.layers)) for tensor in network.outputs]
-    for position, layer in enumerate(network.layers):
-        reading, writing = _steps(position, layer)
-        uses += [(tensor, reading) for tensor in layer.inputs] + [(tensor, writing) for tensor in layer.outputs]
-    for side in sides:
-        inference = side.step // 3 * 3 + 1
-        uses += [(side.qbuffer, side.step), (side.qbuffer, inference)]
-    lifetimes: dict[Buffer, tuple[int, int]] = {}
-    for user, step in uses:
-        if isinstance(home := places[user].home, Buffer):
-            first, last = lifetimes.get(home, (step, step))
-            lifetimes[home] = min(first, step), max(last, step)
-    return lifetimes
-
-
-def _pack(lifetimes: Mapping[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int], int]:
-    """Give each buffer, as it comes to life, the lowest gap that holds it."""
-    starts: dict[Buffer, int] = {}
-    live: list[tuple[int, int]] = []
-    dying = collections.defaultdict(list)
-    size_bytes, step = 0, -1
-    for buffer, (first, last) in sorted(lifetimes.items(), key=lambda item: (item[1][0], -item[0].size_bytes)):
-        for past in range(step, first):
-            for span in dying.pop(past, ()):
-                live.remove(span)
-        step, start = first, 0
-        # Even an empty buffer takes a byte, so that two live buffers never have one address.
-        needed = max(buffer.size_bytes, 1)
-        for taken, end in live:
-            if start + needed <= taken:
-                break
-            start = end + -end % buffer.alignment
-        starts[buffer], span = start, (start, start + needed)
-        bisect.insort(live, span)
-        dying[last].append(span)
-        size_bytes = max(size_bytes, start + needed)
-    return starts, size_bytes
+def _uses(network: Network, qbuffers: Qbuffers) -> Iterator[tuple[Tensor | Buffer, ...]]:
+    """What each step of a run touches."""
+    yield network.inputs
+    for layer in network.layers:
+        if layer.kind == "mrvl":
+            packed_inputs, packed_outputs = qbuffers[layer.name]
+            yield from (
+                (*layer.inputs, packed_inputs),
+                (packed_inputs, packed_outputs),
+                (packed_outputs, *layer.outputs),
+            )
+        else:
+            yield (*layer.inputs, *layer.outputs)
+    yield network.outputs

@@ -1,0 +1,85 @@
+"""`python -m benchmarks.leaks`: whether memory, descriptors and threads stay flat in a long-lived process."""
+
+import gc
+import os
+import pathlib
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import click
+import numpy as np
+
+import hybrid
+import hybrid.demo
+
+ALLOWED_GROWTH_KIB = 2048
+
+
+class Usage(NamedTuple):
+    resident_kib: int
+    python_blocks: int
+    mappings: int
+    descriptors: int
+    threads: int
+
+    @classmethod
+    def now(cls) -> "Usage":
+        gc.collect()
+        process = pathlib.Path("/proc/self")
+        resident_kib = int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") // 1024
+        counts = (len(os.listdir(process / folder)) for folder in ("fd", "task"))
+        return cls(resident_kib, sys.getallocatedblocks(), (process / "maps").read_text().count("\n"), *counts)
+
+
+def growth(work: Callable[[], object], count: int) -> Usage:
+    """What `count` rounds of work add, after a tenth as many have filled the caches."""
+    for _ in range(count // 10 + 1):
+        work()
+    before = Usage.now()
+    for _ in range(count):
+        work()
+    return Usage(*np.subtract(Usage.now(), before).tolist())
+
+
+def zeros(model: hybrid.Model) -> list[np.ndarray]:
+    return [np.zeros(tensor.shape, tensor.dtype) for tensor in model.inputs]
+
+
+def load_run_and_drop(archive: pathlib.Path) -> None:
+    model = hybrid.load(archive)
+    model(*zeros(model))
+    model.register(quantize=lambda layer, tensors, qbuffer: layer.quantize(tensors, qbuffer))
+    model.map([zeros(model)] * 4)
+
+
+def measure(archive: pathlib.Path, cycles: int, calls: int) -> dict[str, Usage]:
+    model = hybrid.load(archive)
+    inputs = zeros(model)
+    return {
+        f"{cycles:,} cycles of load, run and drop": growth(lambda: load_run_and_drop(archive), cycles),
+        f"{calls:,} calls": growth(lambda: model(*inputs), calls),
+    }
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("archives", nargs=-1, type=click.Path(exists=True, path_type=pathlib.Path))
+@click.option("--cycles", default=1000)
+@click.option("--calls", default=1_000_000)
+def main(archives: Sequence[pathlib.Path], cycles: int, calls: int) -> None:
+    """Print how much each archive, or the bundled model, makes the process grow. The status is 1 for a leak."""
+    leaks = False
+    with tempfile.TemporaryDirectory() as folder:
+        if not archives:
+            archives = [pathlib.Path(folder, "digits.tar")]
+            hybrid.compile(hybrid.demo.MODEL).save(archives[0])
+        for archive in archives:
+            for work, grown in measure(archive, cycles, calls).items():
+                click.echo(f"{archive.name}, {work}: {', '.join(f'{k} {v:+}' for k, v in grown._asdict().items())}")
+                leaks |= grown.resident_kib > ALLOWED_GROWTH_KIB or grown.descriptors > 0 or grown.threads > 0
+    sys.exit(int(leaks))
+
+
+if __name__ == "__main__":
+    main()
