@@ -107,7 +107,7 @@ def test_a_full_disk_costs_only_time(folder):
     assert not list(folder.iterdir())
 
 
-@pytest.mark.parametrize("place", ["/proc/no-such-folder", "/proc", os.devnull])
+@pytest.mark.parametrize("place", ["/proc/no-such-folder", "/proc", os.devnull, "~no-such-user/cache"])
 def test_a_folder_that_cannot_be_written_costs_only_time(monkeypatch, place):
     monkeypatch.setenv("HYBRID_CACHE_DIR", place)
     assert [is_made("key"), is_made("key")] == [True, True]
@@ -123,6 +123,12 @@ def test_the_least_recently_used_entries_make_room_and_other_files_stay(folder, 
     assert [is_made("used"), is_made("new"), is_made("used"), is_made("unused")] == [False, True, False, True]
     assert is_made("too large", parts=[bytes(30_000)]) and notes.exists()
     assert sum(path.stat().st_size for path in folder.iterdir() if path != notes) <= 20_000
+
+
+def test_small_entries_do_not_pile_up(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_ENTRIES", 3)
+    assert all(is_made(str(number)) for number in range(9))
+    assert len(list(folder.iterdir())) == 3
 
 
 def test_an_upgrade_of_a_generator_or_of_tvm_makes_new_entries(tmp_path):

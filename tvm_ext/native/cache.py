@@ -9,6 +9,7 @@ import functools
 import importlib.util
 import os
 import pathlib
+import re
 import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,9 +20,9 @@ import xxhash
 
 from tvm_ext.native.memory import ALIGNMENT, aligned
 
-MOST_BYTES = 4 << 30
+MOST_BYTES, MOST_ENTRIES = 4 << 30, 2000
 _SUFFIX, _DRAFT_SUFFIX = ".entry", ".draft"
-_NAME_PATTERN = "[0-9a-f]" * 32
+_OUR_NAMES = re.compile(rf"[0-9a-f]{{32}}({_SUFFIX}|\.[0-9a-f]+{_DRAFT_SUFFIX})")
 _ABANDONED_AFTER_S = 3600
 _CHECKSUM_BYTES = 16
 _TOOLCHAIN = (
@@ -36,7 +37,10 @@ Part = bytes | memoryview
 
 
 def folder() -> pathlib.Path:
-    return pathlib.Path(os.environ.get("HYBRID_CACHE_DIR") or platformdirs.user_cache_dir("hybrid")).expanduser()
+    try:
+        return pathlib.Path(os.environ.get("HYBRID_CACHE_DIR") or platformdirs.user_cache_dir("hybrid")).expanduser()
+    except RuntimeError as error:  # a user with no home, as in some containers
+        raise FileNotFoundError(str(error)) from error
 
 
 def cached(key: Sequence[str | Part], make: Callable[[], Sequence[Part]]) -> list[np.ndarray]:
@@ -129,8 +133,8 @@ def _read(name: str) -> np.ndarray | None:
 def _write(name: str, entry: np.ndarray) -> None:
     if entry.size > MOST_BYTES:
         return
-    draft = folder() / f"{name}.{os.urandom(8).hex()}{_DRAFT_SUFFIX}"
     with contextlib.suppress(OSError):
+        draft = folder() / f"{name}.{os.urandom(8).hex()}{_DRAFT_SUFFIX}"
         folder().mkdir(0o700, parents=True, exist_ok=True)
         _make_room(entry.size)
         try:
@@ -142,21 +146,22 @@ def _write(name: str, entry: np.ndarray) -> None:
 
 
 def _open_privately(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NONBLOCK, 0o600)
+    return os.open(path, flags | os.O_NONBLOCK | os.O_NOFOLLOW, 0o600)
 
 
 def _make_room(size_bytes: int) -> None:
-    """Keep the most recently used entries that fit. Drafts that killed writers left go too."""
-    for status, path in sorted(_our_files(), key=lambda found: -found[0].st_mtime):
+    """Keep the most recently used entries that fit beside a new one. Drafts that killed writers left go too."""
+    for count, (status, path) in enumerate(sorted(_our_files(), key=lambda found: -found[0].st_mtime), 2):
         size_bytes += status.st_size
-        is_abandoned = path.suffix == _DRAFT_SUFFIX and time.time() - status.st_mtime > _ABANDONED_AFTER_S
-        if size_bytes > MOST_BYTES or is_abandoned:
+        is_abandoned = path.endswith(_DRAFT_SUFFIX) and time.time() - status.st_mtime > _ABANDONED_AFTER_S
+        if size_bytes > MOST_BYTES or count > MOST_ENTRIES or is_abandoned:
             with contextlib.suppress(OSError):
-                path.unlink()
+                os.unlink(path)
 
 
-def _our_files() -> Iterator[tuple[os.stat_result, pathlib.Path]]:
-    for path in folder().glob(f"{_NAME_PATTERN}.*"):
-        with contextlib.suppress(FileNotFoundError):
-            if path.suffix in (_SUFFIX, _DRAFT_SUFFIX):
-                yield path.stat(), path
+def _our_files() -> Iterator[tuple[os.stat_result, str]]:
+    with os.scandir(folder()) as files:
+        for file in files:
+            with contextlib.suppress(FileNotFoundError):
+                if _OUR_NAMES.fullmatch(file.name):
+                    yield file.stat(), file.path
