@@ -10,6 +10,10 @@ from tvm_ext.errors import Error
 
 
 def reference(op: ops.Foreign, node: Node, *operands: np.ndarray) -> list[np.ndarray]:
+    if op.op_type.startswith("relax."):  # ONNX cannot spell it, so it means what TVM's loops compute
+        from tvm_ext.native.regions import run_model
+
+        return run_model(op.model, operands, [(tensor.shape, tensor.dtype) for tensor in node.outputs])
     try:
         evaluator = _evaluator(op.model)
         results = evaluator.run(None, dict(zip(evaluator.input_names, operands, strict=True)))
