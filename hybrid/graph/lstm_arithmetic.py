@@ -52,17 +52,17 @@ def _sigmoid_knots() -> np.ndarray:
 
 
 SIGMOID_KNOTS = _sigmoid_knots()
+SIGMOID_RISES = np.diff(SIGMOID_KNOTS, append=SIGMOID_KNOTS[-1])
 
 
-def _interpolated(positions: np.ndarray, bits: int, beyond: int) -> np.ndarray:
+def _interpolated(positions: np.ndarray, bits: int) -> np.ndarray:
     """The knots at positions that have this many fraction bits; the result gains as many."""
-    index = np.minimum(positions >> bits, 254)
-    rise = (positions & ((1 << bits) - 1)) * (SIGMOID_KNOTS[index + 1] - SIGMOID_KNOTS[index])
-    return np.where(positions >> bits >= 255, beyond, (SIGMOID_KNOTS[index] << bits) + rise)
+    index = np.minimum(positions >> bits, 255)
+    return (SIGMOID_KNOTS[index] << bits) + SIGMOID_RISES[index] * (positions % (1 << bits))
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
-    share = _interpolated(3 * np.abs(x), 9, 0x7FFF << 10)
+    share = _interpolated(3 * np.abs(x), 9)
     return np.where(x >= 0, share + 2**9, 2**25 - share + 2**9 - 1) >> 10
 
 
@@ -70,5 +70,5 @@ def tanh(x: np.ndarray, fraction_bits: int = GATE_FRACTION_BITS) -> np.ndarray:
     """2 * sigmoid(2 * x) - 1."""
     extra = fraction_bits - GATE_FRACTION_BITS
     x = (3 * x + (1 << (extra - 1))) >> extra if extra > 0 else 3 * x << -extra
-    share = _interpolated(np.abs(x), 8, 0xFFFF << 8)
+    share = _interpolated(np.abs(x), 8)
     return np.where(x >= 0, share - 2**23 + 2**7, 2**23 - share + 2**7 - 1) >> 8

@@ -122,7 +122,7 @@ CASES = {
     "bidirectional RNN": single(
         "BIDIRECTIONAL_SEQUENCE_RNN", [fed(normal(*_SEQUENCE)), *_rnn_operands(), *_rnn_operands(), None, None, None],
         ["float32"] * 2, options("BidirectionalSequenceRNN", fusedActivationFunction=TANH)),
-    "SVDF": single("SVDF", [fed(normal(BATCH, DEPTH)), normal(6, DEPTH), normal(6, 4), normal(3), variable((BATCH, 24))],
+    "SVDF": single("SVDF", [fed(normal(2, DEPTH)), normal(6, DEPTH), normal(6, 4), normal(3), variable((2, 24))],
                    options=options("SVDF", rank=2, fusedActivationFunction=RELU)),
     "resource variable": _ring_buffer(),
     "WHILE": loop(0),
