@@ -20,6 +20,8 @@ def remove_identities(edit: Rewriter, node: Node) -> Tensor | None:
         return None
     origin = earlier.inputs[0]
     match earlier.op, node.op:
+        case ops.Unary(kind="not"), ops.Where():
+            return edit.replace(node, node.op, [origin, *node.inputs[:0:-1]])
         case ops.Dequantize(), ops.Quantize(rounding="even" | "away") if x.dtype == "float32":
             return origin if same_encoding(origin, node.output) else None
         case ops.Reshape(), ops.Reshape() if same_encoding(origin, x):
