@@ -17,6 +17,7 @@ from tvm_ext.errors import Error
 from tvm_ext.formats.blob import MrvlModule, write_blob
 from tvm_ext.formats.graph_json import Entry, ExecutorGraph, Node, write_graph
 from tvm_ext.formats.params import write_params
+from tvm_ext.handlers import handlers_kept
 
 
 def write(contents: Contents, path: str | os.PathLike[str], cpu: str | None = None) -> None:
@@ -39,6 +40,7 @@ def _members(contents: Contents, cpu: cpus.Cpu) -> dict[str, bytes]:
     }
 
 
+@handlers_kept()
 def _library(contents: Contents, cpu: cpus.Cpu) -> bytes:
     from hybrid.lowering.build import lower
     from tvm_ext.codegen.legacy import write_library

@@ -10,8 +10,10 @@ from hybrid.runtime.executor import thread_count
 from hybrid.runtime.model import Model
 from tvm_ext import cpus
 from tvm_ext.formats.library import read_library
+from tvm_ext.handlers import handlers_kept
 
 
+@handlers_kept()
 def compile(
     source: object,
     *,

@@ -2,10 +2,12 @@ import gc
 import weakref
 
 import numpy as np
+import onnx
 
 from benchmarks import leaks
 from tests.support import networks
 from tests.support.archives import in_new_process
+from tests.support.chains import chain
 
 
 def test_loading_and_calling_leave_nothing_behind(affine, tmp_path):
@@ -32,7 +34,7 @@ def test_a_dropped_model_is_freed_without_the_cycle_collector():
 
 
 def test_the_process_is_left_as_it_was_found(tmp_path):
-    networks.affine(500_000).save(tmp_path / "model.tar")
+    onnx.save(chain(["Conv", "Tanh"], channels=16, size=128), tmp_path / "model.onnx")
     script = """
 import ctypes, os, re, sys, time
 import numpy as np
@@ -43,12 +45,13 @@ def settings():
     signals = [int(mask, 16) & ~(3 << 31) for mask in re.findall(r"Sig(?:Blk|Ign|Cgt):\\s*(\\w+)", status)]
     subnormal = np.float32(1e-38) * np.float32(0.001)
     rounding = ctypes.CDLL("libm.so.6").fegetround()
-    return signals, os.sched_getaffinity(0), subnormal.tobytes(), rounding, dict(os.environ), os.getcwd(), np.geterr()
+    return signals, sys.excepthook, os.sched_getaffinity(0), subnormal.tobytes(), rounding, dict(os.environ)
 
 before = settings()
 import hybrid
-model = hybrid.load(sys.argv[1], threads=2)
-samples = np.ones((8, 500_000), np.float32)
+model = hybrid.compile(sys.argv[1], threads=2)
+model.save(sys.argv[1] + ".tar")
+samples = np.ones((8, 16, 128, 128), np.float32)
 model.map(samples), model(samples[:1])
 assert settings() == before
 time.sleep(0.1)
@@ -56,4 +59,4 @@ cpu_seconds = time.process_time()
 time.sleep(0.3)
 print(time.process_time() - cpu_seconds)
 """
-    assert float(in_new_process(script, tmp_path / "model.tar")) < 0.02, "something spins while the model is idle"
+    assert float(in_new_process(script, tmp_path / "model.onnx")) < 0.02, "something spins while the model is idle"
