@@ -118,7 +118,9 @@ def test_a_missing_function_is_named_even_if_libc_has_one_of_that_name():
 
 def test_a_function_of_the_runtime_that_we_lack_is_named():
     prelude = '@__TVMBackendGetFuncFromEnv = global ptr null\n@name = constant [12 x i8] c"cblas.dense\\00"'
-    body = "%find = load ptr, ptr @__TVMBackendGetFuncFromEnv  %r = call i32 %find(ptr null, ptr @name, ptr null)  ret i32 %r"
+    body = """%find = load ptr, ptr @__TVMBackendGetFuncFromEnv
+        %failed = call i32 %find(ptr null, ptr @name, ptr null)
+        ret i32 %failed"""
     with pytest.raises(Error, match=r"not available here: cblas\.dense"):
         open_library(library_of(body, prelude=prelude), [("f", [])])
 

@@ -14,6 +14,10 @@ from tvm_ext.plan import FIRST_TENSOR, Build, Call, Operand, Plan, Status
 def pthread_self() -> int: ...
 
 
+@external
+def usleep(microseconds: int) -> int: ...
+
+
 @instruction("""$r.1 = bitcast i64 $left to double
     $r.2 = bitcast i64 $right to double
     $r.3 = fmul double $r.1, $r.2
@@ -49,6 +53,7 @@ def meet(operands: Words, first: int, end: int) -> int:
     while atomic_add(arrivals, 0) < 2:
         if now_ns() > deadline_ns:
             return Status.FAILED
+    usleep(2000 * first)  # long enough for the caller to fall asleep
     words(operands[3])[first] = pthread_self()
     return multiply(operands, first, end)
 

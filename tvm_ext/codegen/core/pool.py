@@ -29,10 +29,11 @@ MOST_THREADS = 256
 _MOST_ITEMS = (1 << 31) - 1
 _LEAST_SHARE = 8
 """A part is taken in halves, down to this fraction of it."""
-_SPINS_BEFORE_YIELDING = 256
+_SPINS_PER_CHECK = 256
 _SPIN_NS = 300_000
 
-_IDLE, _POSTED, _RUNNING, _ASLEEP = range(4)
+_IDLE, _POSTED, _RUNNING, _AWAITED, _ASLEEP = range(5)
+"""A worker's states. It is awaited if it is running and the caller has gone to sleep."""
 
 
 @record
@@ -100,6 +101,7 @@ def _seat(number: int) -> _Seat:
 
 
 def _start_workers(wanted: int) -> int:
+    sem_init(address_of(_seat(0).semaphore), 0, 0)
     while _POOL.workers < wanted:
         seat = _seat(_POOL.workers + 1)
         seat.state, seat.untaken = _IDLE, 0
@@ -139,40 +141,48 @@ def _work(seat: _Seat, number: int) -> int:
 
 
 def _collect(seat: _Seat) -> int:
-    state, spins = address_of(seat.state), 0
-    while (seen := atomic_load(state)) == _RUNNING or (seen == _POSTED and not replace_if(state, _POSTED, _IDLE)):
-        spins += 1
-        _wait_a_moment(spins)
+    """Withdraw the job from a worker that has not started on it, or wait until it has finished."""
+    state = address_of(seat.state)
+    if atomic_load(state) == _POSTED and replace_if(state, _POSTED, _IDLE):
+        return 0
+    if not _spin_while(state, _RUNNING, False) and replace_if(state, _RUNNING, _AWAITED):
+        _sleep(_seat(0))  # the worker may have lost its core, and can then move to this one
     return seat.status
-
-
-def _wait_a_moment(spins: int) -> bool:
-    """Now and then give way, since the thread that is awaited may want this very core. Say whether that was done."""
-    if spins % _SPINS_BEFORE_YIELDING:
-        pause()
-        return False
-    sched_yield()
-    return True
 
 
 def _serve(number: int) -> None:
     seat = _seat(number)
+    state = address_of(seat.state)
     while True:
-        _await_job(seat)
-        if replace_if(address_of(seat.state), _POSTED, _RUNNING):
+        if not _spin_while(state, _IDLE, True) and replace_if(state, _IDLE, _ASLEEP):
+            _sleep(seat)
+        if replace_if(state, _POSTED, _RUNNING):
             swap_float_state(seat.float_state)
             status = _work(seat, number)
             seat.status = status | restore_float_state(seat.float_state)
-            atomic_store(address_of(seat.state), _IDLE)
+            if exchange(state, _IDLE) == _AWAITED:
+                sem_post(address_of(_seat(0).semaphore))
 
 
-def _await_job(seat: _Seat) -> None:
-    state, spins, deadline_ns = address_of(seat.state), 0, 0
-    while atomic_load(state) != _POSTED:
+def _spin_while(state: int, value: int, gives_way: bool) -> bool:
+    """Wait briefly for a state to change, and say whether it did.
+
+    An idle worker gives way now and then, as it may be on the caller's core. The caller does not, since a busy
+    process would keep the core for milliseconds.
+    """
+    spins, deadline_ns = 0, 0
+    while atomic_load(state) == value:
+        pause()
         spins += 1
-        if _wait_a_moment(spins):
+        if spins % _SPINS_PER_CHECK == 0:
             deadline_ns = deadline_ns or now_ns() + _SPIN_NS
-            if now_ns() > deadline_ns and replace_if(state, _IDLE, _ASLEEP):
-                while sem_wait(address_of(seat.semaphore)):
-                    pass
-                deadline_ns = 0
+            if now_ns() > deadline_ns:
+                return False
+            if gives_way:
+                sched_yield()
+    return True
+
+
+def _sleep(seat: _Seat) -> None:
+    while sem_wait(address_of(seat.semaphore)):  # interrupted by a signal
+        pass
