@@ -5,7 +5,8 @@ import numpy as np
 from tests.support.requirements import require
 from tvm_ext.codegen.legacy import write_library
 from tvm_ext.errors import Error
-from tvm_ext.native.child import Child, launcher
+from tvm_ext.native.child import Child
+from tvm_ext.native.remote import launcher
 from tvm_ext.plan import Status
 
 

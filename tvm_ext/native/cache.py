@@ -18,6 +18,7 @@ import numpy as np
 import platformdirs
 import xxhash
 
+from tvm_ext.handlers import handlers_kept
 from tvm_ext.native.memory import ALIGNMENT, aligned
 
 MOST_BYTES, MOST_ENTRIES = 4 << 30, 2000
@@ -48,7 +49,8 @@ def cached(key: Sequence[str | Part], make: Callable[[], Sequence[Part]]) -> lis
     name = _digest([_tvm_version(), source_digest(*_TOOLCHAIN), *key]).hex()
     entry = _read(name)
     if entry is None:
-        entry = _assemble(name, make())
+        with handlers_kept():
+            entry = _assemble(name, make())
         _write(name, entry)
     return _parts(entry)
 

@@ -147,6 +147,6 @@ class _Emulated(LegacyLibrary):
     def _running_child(self) -> "Child":
         from tvm_ext.native.child import Child
 
-        if self._child is None or not self._child.close.alive or self._child.parent != os.getpid():
+        if self._child is None or not self._child.is_usable:
             self._child = Child(self._image, self._machine)
         return self._child

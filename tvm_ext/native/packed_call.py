@@ -41,9 +41,8 @@ def lay_out(base: int, function: int, arguments: Sequence[TensorAt | int], threa
 
     def describe(tensor: TensorAt) -> int:
         shape = append(array.array("q", tensor.shape).tobytes())
-        return append(
-            bytes(DLTensor(tensor.address, _CPU, 0, len(tensor.shape), *CODE_AND_BITS[tensor.dtype], 1, shape))
-        )
+        code, bits = CODE_AND_BITS[tensor.dtype]
+        return append(bytes(DLTensor(tensor.address, _CPU, 0, len(tensor.shape), code, bits, lanes=1, shape=shape)))
 
     values = array.array("q", [each if isinstance(each, int) else describe(each) for each in arguments])
     codes = array.array("i", [packed.INTEGER if isinstance(each, int) else packed.TENSOR for each in arguments])
@@ -55,7 +54,7 @@ def lay_out(base: int, function: int, arguments: Sequence[TensorAt | int], threa
 
 def message(finished: KernelCall) -> str:
     """What a failed kernel said, without the source of its assertion."""
-    text = ctypes.string_at(ctypes.addressof(finished) + KernelCall.message.offset).decode(errors="replace")  # type: ignore[attr-defined]
+    text = finished.message.decode(errors="replace")
     if text.startswith("Assert fail:"):
         explanation = [part for part in text.split(", ") if " expected " in part or " should " in part]
         text = explanation[-1] if explanation else text.partition(", Argument ")[2] or text

@@ -7,7 +7,8 @@ import numpy as np
 
 from tvm_ext.errors import Error
 from tvm_ext.formats.graph_json import Entry
-from tvm_ext.native.child import Child, ChildDied
+from tvm_ext.native.child import Child
+from tvm_ext.native.remote import ChildDied
 
 Calls = Sequence[tuple[str, Sequence[Entry]]]
 

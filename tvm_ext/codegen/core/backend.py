@@ -30,7 +30,7 @@ class KernelCall(Record):
     slow_calls: int
     result: int
     result_code: int
-    message: Annotated[int, ctypes.c_char * _MESSAGE_BYTES]
+    message: Annotated[bytes, ctypes.c_char * _MESSAGE_BYTES]
 
 
 @record

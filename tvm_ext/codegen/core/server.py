@@ -17,6 +17,7 @@ class Services(Record):
     receive: int
     send: int
     allocate: int
+    free: int
     dlsym: int
 
 
@@ -35,7 +36,8 @@ def _serve() -> None:
     no_core_dump[0], no_core_dump[1] = 0, 0
     libc.setrlimit(resource.RLIMIT_CORE, no_core_dump)
     services.receive, services.send = address_of(_receive), address_of(_send)
-    services.allocate, services.dlsym = address_of(libc.allocate), address_of(libc.dlsym)
+    services.allocate, services.free = address_of(libc.allocate), address_of(libc.free)
+    services.dlsym = address_of(libc.dlsym)
     _send(address_of(services), ctypes.sizeof(Services))
     while True:
         _receive(address_of(step), ctypes.sizeof(Step))
