@@ -19,6 +19,8 @@ _BROADCASTING = (ops.Binary, ops.Where, ops.Concat, ops.Expand)
 """All their operands follow the result's order. Of other operators, only the first does."""
 _ANY_ORDER = (*ELEMENTWISE, *_BROADCASTING, ops.Slice, ops.Pad, ops.Reduce, ops.ArgReduce)
 _ALONG_LAST_AXIS = (ops.Dense, ops.Softmax, ops.LayerNorm)
+_GLOBAL_POOLS = (ops.Reduce("mean", (2, 3)), ops.Reduce("max", (2, 3)))
+"""Of a channels-first image. The accelerator takes them in NHWC only."""
 
 
 def propagate_layout(graph: Graph) -> Graph:
@@ -134,6 +136,8 @@ class _Layout:
     def _best_order(self, node: Node) -> Order | None:
         """None for the source's order."""
         op, rank = node.op, len(node.output.shape)
+        if rank == 4 and op in _GLOBAL_POOLS and self._view(node.inputs[0]).order == identity(4):
+            return TO_NHWC
         takes_list = isinstance(op, ops.Gather) and len(node.inputs[1].shape) == 1
         if not (takes_list or isinstance(op, (*_ANY_ORDER, *_ALONG_LAST_AXIS))):
             return None

@@ -1,12 +1,21 @@
-"""Forms that ONNX's own tools no longer handle, as the forms that they do."""
+"""Forms for which ONNX has no reference, shape inference or function body, as the forms for which it has."""
 
-from hybrid.graph import Tensor
+import numpy as np
+
+from hybrid.graph import Tensor, constant
 from hybrid.importers.onnx.source_node import SourceNode, converts, expect
 
 
 @converts("Scatter", raw=True)
 def scatter(node: SourceNode, *operands: Tensor) -> Tensor:
     return node.scope.apply("ScatterElements", *operands, **node.attributes())
+
+
+@converts("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare")
+def reduction_without_a_body(node: SourceNode, x: Tensor, *_: Tensor) -> Tensor:
+    expect(node.version < 18)
+    axes = constant(np.array(node.get("axes", ()), np.int64))
+    return node.scope.apply(node.op_type, x, axes, keepdims=node.get("keepdims"))
 
 
 @converts("Pad", raw=True)

@@ -15,7 +15,7 @@ _KINDS: dict[str, Literal["mean", "sum", "max", "min"]] = {
 }  # fmt: skip
 
 
-def _reduced_axes(node: SourceNode, x: Tensor) -> tuple[int, ...]:
+def reduced_axes(node: SourceNode, x: Tensor) -> tuple[int, ...]:
     rank = len(x.shape)
     if node.op_type.startswith("Global"):
         return tuple(range(2, rank))
@@ -26,7 +26,7 @@ def _reduced_axes(node: SourceNode, x: Tensor) -> tuple[int, ...]:
 @converts(*_KINDS, ignores=("keepdims",))
 def reduce(node: SourceNode, x: Tensor, *_: Tensor) -> Tensor:
     expect(x.size and x.dtype != "bool")
-    axes = _reduced_axes(node, x)
+    axes = reduced_axes(node, x)
     return node.build.reshape(node.build.reduce(ops.Reduce(_KINDS[node.op_type], axes), x), node.shape) if axes else x
 
 
@@ -43,7 +43,7 @@ def arg_reduce(node: SourceNode, x: Tensor) -> Tensor:
 
 @converts("Softmax")
 def softmax(node: SourceNode, x: Tensor) -> Tensor:
-    build, (rows, axis) = node.build, _rows(node, x)
+    build, (rows, axis) = node.build, softmax_rows(node, x)
     order = [*(other for other in range(len(rows.shape)) if other != axis), axis]
     with build.unattributed():
         rows = build.transpose(rows, order)
@@ -55,7 +55,7 @@ def softmax(node: SourceNode, x: Tensor) -> Tensor:
 @converts("LogSoftmax", any_type=True)
 def log_softmax(node: SourceNode, x: Tensor) -> Tensor:
     """The largest value adds exactly 1 to the sum. Summing the rest apart keeps a result near 0 accurate."""
-    apply, (rows, axis) = node.scope.apply, _rows(node, x)
+    apply, (rows, axis) = node.scope.apply, softmax_rows(node, x)
     axes, one = constant(np.array([axis])), constant(np.ones((), x.dtype))
     shifted = apply("Sub", rows, apply("ReduceMax", rows, axes))
     powers = apply("Exp", shifted)
@@ -65,7 +65,7 @@ def log_softmax(node: SourceNode, x: Tensor) -> Tensor:
     return node.build.reshape(apply("Sub", shifted, apply("Log1p", rest, opset=29)), x.shape)
 
 
-def _rows(node: SourceNode, x: Tensor) -> tuple[Tensor, int]:
+def softmax_rows(node: SourceNode, x: Tensor) -> tuple[Tensor, int]:
     """A softmax's operand and axis. Opsets before 13 take all the axes from `axis` on as one."""
     expect(x.size)
     axis = node.axis(node.get("axis"), len(x.shape))

@@ -20,7 +20,7 @@ def resize(node: SourceNode, x: Tensor, *_: Tensor) -> Tensor:
     build, rank, shape, nearest = node.build, len(x.shape), node.shape, node.get("mode") == "nearest"
     expect(x.size and all(0 < size < _MAX_SIZE for size in shape))
     expect(nearest or (node.get("mode") in ("linear", "bilinear") and x.is_float))
-    scales = _scales(node, x)
+    scales = scales_of(node, x)
     expect(not node.get("antialias") or min(scales, default=1) >= 1)
     read = [_coordinates(node, *axis, nearest) for axis in zip(x.shape, shape, scales, strict=True)]
     moved = {axis for axis in range(rank) if not np.array_equal(read[axis], np.arange(x.shape[axis]))}
@@ -41,7 +41,7 @@ def _resized(node: SourceNode, image: Tensor, rows: np.ndarray, columns: np.ndar
     return node.build.emit(op, [image], (image.shape[0], len(rows), len(columns), image.shape[3]))
 
 
-def _scales(node: SourceNode, x: Tensor) -> list[float]:
+def scales_of(node: SourceNode, x: Tensor) -> list[float]:
     rank = len(x.shape)
     axes = node.axes(node.get("axes") or range(rank), rank)
     sizes, scales = node.get("sizes"), node.get("scales")
@@ -55,7 +55,8 @@ def _scales(node: SourceNode, x: Tensor) -> list[float]:
     return [dict(zip(axes, scales, strict=True)).get(axis, 1.0) for axis in range(rank)]
 
 
-def _coordinates(node: SourceNode, before: int, after: int, exact_scale: float, nearest: bool) -> np.ndarray:
+def source_coordinates(node: SourceNode, before: int, after: int, exact_scale: float) -> np.ndarray:
+    """Where along an axis of size `before` each of `after` results lies, which may be outside it."""
     # In float32, as ONNX Runtime has it: the last bit decides which neighbour is nearest.
     index, scale = np.arange(after, dtype=np.float32), np.float32(exact_scale)
     match node.get("coordinate_transformation_mode", "asymmetric"):
@@ -75,6 +76,11 @@ def _coordinates(node: SourceNode, before: int, after: int, exact_scale: float, 
             read = (index + 0.5) / scale
         case _:
             raise Unusual
+    return read
+
+
+def _coordinates(node: SourceNode, before: int, after: int, scale: float, nearest: bool) -> np.ndarray:
+    read = source_coordinates(node, before, after, scale)
     if nearest:
         rounding = node.get("nearest_mode", "ceil" if scale < 1 else "floor")
         expect(rounding in _ROUNDINGS)
