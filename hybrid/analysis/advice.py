@@ -1,21 +1,27 @@
-"""Which changes would merge the most layers. Each is tried by partitioning an outline of the model again."""
+"""Which changes would merge the most layers. Each is tried by partitioning the model again."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from hybrid.analysis import units
 from hybrid.analysis.grouping import grouped
 from hybrid.analysis.subject import is_opaque
-from hybrid.analysis.work import total_multiply_adds
+from hybrid.analysis.work import crossing_bytes, multiply_adds, total_multiply_adds
 from hybrid.compiler import placement
-from hybrid.compiler.regions import find_regions, schedule
-from hybrid.compiler.rules import EXTENDED, HEAVY, Links, operator_name
+from hybrid.compiler.regions import schedule
+from hybrid.compiler.rules import EXTENDED, HEAVY, RULE_SETS, Links, RuleSet, operator_name
 from hybrid.graph import Graph, Node, ops
 from hybrid.graph.network import Layer, Network
 
 MOST_TRIED, MOST_GIVEN = 12, 4
+NOTABLE_SHARE = 0.1
 LEAST_WORK_PER_BYTE = 4
 """With fewer multiply-adds for each byte that crosses its boundary, an MRVL layer mostly moves data."""
+
+_USE_RELU = "A plain ReLU behind a convolution, dense or add would be offloaded."
+_REPLACE = "Use operators that the rules take, or move this work to either end of the model."
+_PRUNING = (placement.NO_HEAVY_WORK, placement.FOREIGN_CONCAT.partition("{")[0])
+"""How the reasons start of nodes that are on the host only because their neighbours are."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,89 +33,95 @@ class Advice:
 
 
 def advise(network: Network) -> tuple[Advice, ...]:
-    if any(map(is_opaque, network.layers)) or not any(layer.kind == "mrvl" for layer in network.layers):
+    offloads = any(layer.kind == "mrvl" for layer in network.layers)
+    if not offloads or network.rules not in RULE_SETS or any(map(is_opaque, network.layers)):
         return ()
-    outline = _Outline(network)
-    return (*outline.merges()[:MOST_GIVEN], *outline.other_rules(), *_thin_layers(network.layers))
+    adviser = _Adviser(network)
+    merges = adviser.merges()[:MOST_GIVEN]
+    return (*merges, *adviser.host_work(), *adviser.other_rules(), *_thin_layers(network.layers))
 
 
-class _Outline:
-    """The model as one graph, in which each MRVL layer is a single node."""
-
+class _Adviser:
     def __init__(self, network: Network) -> None:
         self.network = network
-        nodes, self.offloaded = list[Node](), set[Node]()
-        for layer in network.layers:
-            if layer.kind == "mrvl":
-                nodes.append(Node(ops.Operator(), layer.inputs, layer.outputs))
-                self.offloaded.add(nodes[-1])
-            else:
-                nodes += _on_outer_tensors(layer)
-        self.graph = Graph(network.inputs, network.outputs, tuple(nodes))
-        reasons = {each.node: each.reason or "" for each in network.placements}
-        self.reasons = {node: reasons.get(node.name, "") for node in nodes if node.sources}
-        # These are on the host only because their neighbours are.
-        self.followers = {node for node, reason in self.reasons.items() if _follows(reason)}
-        self.followers |= {node for node in nodes if not node.sources and _is_inside(node, self.graph)}
-        self.baseline = self._regions(())
+        self.rules = RULE_SETS[network.rules]
+        self.placements = {each.node: each for each in network.placements}
+        kinds = {node: layer.kind for layer in network.layers for node in _on_outer_tensors(layer)}
+        self.graph = Graph(network.inputs, network.outputs, tuple(kinds))
+        self.links = Links(self.graph)
+        self.reasons = {node: self._reason(node) for node, kind in kinds.items() if kind == "llvm"}
+        self.causes = {node: reason for node, reason in self.reasons.items() if not reason.startswith(_PRUNING)}
+        """The nodes that are on the host for a reason of their own."""
 
     def merges(self) -> list[Advice]:
-        causes = [node for node in self.reasons if node not in self.followers]
-        groups = grouped(causes, lambda node: (operator_name(node.op), self._cure(node)))
-        found = []
+        named = [node for node in self.causes if node.sources]
+        groups = grouped(named, lambda node: (_operator(node), self._cure(node)))
+        before, found = len(self.network.layers), []
         for (operator, cure), nodes in sorted(groups.items(), key=lambda group: -len(group[1]))[:MOST_TRIED]:
-            regions = self._regions(nodes)
-            if len(regions) < len(self.baseline):
-                names, after = tuple(node.name for node in nodes), self._layer_count(regions)
+            after, share = self._outcome(self.rules, nodes)
+            if after < before - 1:  # One layer fewer is only a host layer gone from an end.
+                names = tuple(node.name for node in nodes)
                 subject = f"{units.plural(len(nodes), f'{operator} node')} ({units.listing(names, 2)})"
                 cut, them = ("cuts", "it") if len(nodes) == 1 else ("cut", "them")
-                effect = f"without {them}, {len(self.network.layers)} layers would become about {after}"
+                effect = f"without {them}, {before} layers would become about {after}"
+                if share < 1:
+                    effect += f", with {units.percent(share)} of the multiply-adds offloaded"
                 found.append(Advice(f"{subject} {cut} the model: {effect}. {cure}", names, after))
         return sorted(found, key=lambda advice: advice.layers_after or 0)
 
+    def host_work(self) -> Iterator[Advice]:
+        heavy = grouped(filter(multiply_adds, self.reasons), lambda node: self.reasons[node].partition(", found")[0])
+        for reason, nodes in heavy.items():
+            if (share := self._share(nodes)) >= NOTABLE_SHARE and reason != placement.PINNED:
+                names = tuple(node.name for node in nodes)
+                where = f"{units.percent(share)} of the multiply-adds ({units.listing(names, 2)}) stay on the host"
+                yield Advice(f"{where}: {reason}.", names)
+
     def other_rules(self) -> Iterator[Advice]:
-        nodes = [node for node in self.reasons if self._cure(node) in (_USE_RELU, _REPLACE)]
-        after = self._layer_count(self._regions(nodes))
-        if self.network.rules != EXTENDED.name and after < len(self.network.layers):
+        if self.rules is EXTENDED:
+            return
+        nodes = [node for node in self.causes if self._cure(node) in (_USE_RELU, _REPLACE)]
+        if (after := self._outcome(EXTENDED, nodes)[0]) < len(self.network.layers) - 1:
             message = (
                 f'rules="{EXTENDED.name}" would leave about {units.plural(after, "layer")}. It saves boundaries here,'
                 " but is not what Marvell's compiler would do."
             )
-            yield Advice(message, tuple(node.name for node in nodes), after)
+            yield Advice(message, tuple(node.name for node in nodes if node.sources), after)
+
+    def _reason(self, node: Node) -> str:
+        if node.sources and node.name in self.placements:
+            return self.placements[node.name].reason or ""
+        return self.rules.refusal(node, self.links, int8=node.precision == "int8") or placement.NO_HEAVY_WORK
 
     def _cure(self, node: Node) -> str:
-        reason = self.reasons[node]
+        reason = self.causes[node]
         if reason == placement.PINNED:
-            return "The host option keeps it so."
+            return "The host option is the cause."
+        if reason == placement.CROSSES_AS_INT8:
+            return "Quantize the float operators beside these conversions too."
         if "fp16" in reason:
             return "Rescale the weights or values that fp16 cannot hold."
-        if EXTENDED.refusal(node, _NO_LINKS, int8=False):
-            return "No rules offload it: move it out of the model, or to either end."
-        return _USE_RELU if isinstance(node.op, ops.Unary | ops.Clip) else _REPLACE
+        if EXTENDED.refusal(node, self.links, int8=False):
+            return "No rules offload this work: move it out of the model, or to either end."
+        return _USE_RELU if isinstance(node.op, ops.Unary | ops.Clip | ops.Table) else _REPLACE
 
-    def _regions(self, moved: Collection[Node]) -> list[list[Node]]:
-        """The MRVL layers that there would be if these host nodes were offloaded."""
-        regions = find_regions(self.graph, {*self.offloaded, *self.followers, *moved})
-        return [nodes for nodes in regions if any(n in self.offloaded or isinstance(n.op, HEAVY) for n in nodes)]
+    def _share(self, nodes: Iterable[Node]) -> float:
+        return sum(map(multiply_adds, nodes)) / (total_multiply_adds(self.graph) or 1)
 
-    def _layer_count(self, regions: Sequence[list[Node]]) -> int:
-        return len(schedule(self.graph, regions))
-
-
-_USE_RELU = "A plain ReLU behind a convolution, dense or add would be offloaded."
-_REPLACE = "Use operators that the rules take, or move this work to either end of the model."
-_NO_LINKS = Links(Graph((), (), ()))
+    def _outcome(self, rules: RuleSet, offloaded: Collection[Node]) -> tuple[int, float]:
+        """The number of layers and the offloaded share of the multiply-adds, if the rules took these nodes too."""
+        remaining = self.causes.keys() - offloaded
+        split = placement.pruned(self.graph, rules, {node: self.causes[node] for node in remaining})
+        regions = list(split.regions.values())
+        return len(schedule(self.graph, regions)), self._share(node for region in regions for node in region)
 
 
-def _follows(reason: str) -> bool:
-    return reason == placement.NO_HEAVY_WORK or reason.startswith(placement.FOREIGN_CONCAT.partition("{")[0])
-
-
-def _is_inside(node: Node, graph: Graph) -> bool:
-    return not any(tensor in graph.outputs for tensor in node.outputs)
+def _operator(node: Node) -> str:
+    return "quantized activation" if isinstance(node.op, ops.Table) else operator_name(node.op)
 
 
 def _on_outer_tensors(layer: Layer) -> list[Node]:
+    """The layer's nodes, reading and writing the executor's tensors, so that all layers join into one graph."""
     outer = dict(zip(layer.graph.inputs + layer.graph.outputs, layer.inputs + layer.outputs, strict=True))
     return [
         Node(n.op, tuple(outer.get(t, t) for t in n.inputs), tuple(outer.get(t, t) for t in n.outputs), n.sources)
@@ -118,19 +130,16 @@ def _on_outer_tensors(layer: Layer) -> list[Node]:
 
 
 def _thin_layers(layers: Sequence[Layer]) -> Iterator[Advice]:
-    def crossing_bytes(layer: Layer) -> int:
-        return sum(tensor.size_bytes for tensor in (*layer.graph.inputs, *layer.graph.outputs))
-
     thin = [
-        layer
+        layer.graph
         for layer in layers
-        if layer.kind == "mrvl" and total_multiply_adds(layer.graph) < LEAST_WORK_PER_BYTE * crossing_bytes(layer)
+        if layer.kind == "mrvl" and total_multiply_adds(layer.graph) < LEAST_WORK_PER_BYTE * crossing_bytes(layer.graph)
     ]
     if len(thin) > 1:
-        names = tuple(node.name for layer in thin for node in layer.graph.nodes if isinstance(node.op, HEAVY))
-        work = units.count(sum(total_multiply_adds(layer.graph) for layer in thin))
+        names = tuple(node.name for graph in thin for node in graph.nodes if isinstance(node.op, HEAVY))
+        moved, work = units.size(sum(map(crossing_bytes, thin))), units.count(sum(map(total_multiply_adds, thin)))
         yield Advice(
-            f"{len(thin)} MRVL layers move {units.size(sum(map(crossing_bytes, thin)))} across their boundaries for"
-            f" only {work} multiply-adds. Try host=[...] with {units.listing(names)}; profile measures what it gains.",
+            f"{len(thin)} MRVL layers move {moved} across their boundaries for only {work} multiply-adds."
+            f" Try host=[...] with {units.listing(names)}; profile measures what it gains.",
             names,
         )

@@ -67,6 +67,13 @@ def test_a_host_node_at_the_end_is_no_cause_for_advice():
     assert explained(chain(["Conv", "Sigmoid"], channels=32)).advice == ()
 
 
+def test_arithmetic_that_stays_on_the_host_is_pointed_out(shared):
+    report = explained(shared / "models/yolox_nano.onnx")
+    assert report.advice[0].message.startswith("104 silu nodes")
+    (advice,) = [each for each in report.advice if "stay on the host: a concat" in each.message]
+    assert advice.message.startswith(f"{1 - report.offloaded_share:.1%}")
+
+
 def test_a_model_on_one_side_gets_no_advice():
     assert explained(hybrid.demo.MODEL, target="llvm").advice == ()
     assert explained(hybrid.demo.MODEL, rules="extended").advice == ()
