@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tests.support import toy_functions
 from tests.support.toy_functions import Narrow, arithmetic, fields, logic, loops
 from tvm_ext.codegen.core.translator import translate
+from tvm_ext.formats.library import read_library
 from tvm_ext.native import core
 
 
@@ -40,3 +41,10 @@ def test_what_the_language_lacks_is_refused():
 
     with pytest.raises(SyntaxError, match=r"index \* index .*squares"):
         translate([squares], platform.machine())
+
+
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+def test_the_core_builds_for_both_architectures(machine):
+    found = read_library(bytes(core.native_image(core.MODULES, machine)))
+    assert found.machine == machine
+    assert {"walk", "run_plan", "share", "run_direct", "call_kernel"} <= found.symbols

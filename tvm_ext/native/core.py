@@ -10,7 +10,7 @@ from tvm_ext.codegen.core import backend, entries, plans, pool, sorting, steps
 from tvm_ext.native import cache
 from tvm_ext.native.library import Library
 
-_MODULES = (backend, entries, plans, pool, sorting, steps)
+MODULES = (backend, entries, plans, pool, sorting, steps)
 
 
 def native_image(modules: tuple[types.ModuleType, ...], machine: str, entry: str | None = None) -> memoryview:
@@ -41,14 +41,14 @@ def load_native(*modules: types.ModuleType) -> Library:
 @functools.cache
 def function(name: str) -> int:
     """The address of one of the core's functions."""
-    address = load_native(*_MODULES).address(name)
+    address = load_native(*MODULES).address(name)
     if not address:
         raise LookupError(f"The core has no function {name!r}.")
     return address
 
 
 def _after_fork() -> None:
-    if _MODULES in _loaded:
+    if MODULES in _loaded:
         ctypes.CFUNCTYPE(None)(function("forget_workers"))()
 
 
