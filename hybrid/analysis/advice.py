@@ -20,8 +20,6 @@ LEAST_WORK_PER_BYTE = 4
 
 _USE_RELU = "A plain ReLU behind a convolution, dense or add would be offloaded."
 _REPLACE = "Use operators that the rules take, or move this work to either end of the model."
-_PRUNING = (placement.NO_HEAVY_WORK, placement.FOREIGN_CONCAT.partition("{")[0])
-"""How the reasons start of nodes that are on the host only because their neighbours are."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +48,7 @@ class _Adviser:
         self.graph = Graph(network.inputs, network.outputs, tuple(kinds))
         self.links = Links(self.graph)
         self.reasons = {node: self._reason(node) for node, kind in kinds.items() if kind == "llvm"}
-        self.causes = {node: reason for node, reason in self.reasons.items() if not reason.startswith(_PRUNING)}
+        self.causes = {node: reason for node, reason in self.reasons.items() if not _is_pruning(reason)}
         """The nodes that are on the host for a reason of their own."""
 
     def merges(self) -> list[Advice]:
@@ -99,7 +97,7 @@ class _Adviser:
             return "The host option is the cause."
         if reason == placement.CROSSES_AS_INT8:
             return "Quantize the float operators beside these conversions too."
-        if "fp16" in reason:
+        if "fit fp16" in reason:
             return "Rescale the weights or values that fp16 cannot hold."
         if EXTENDED.refusal(node, self.links, int8=False):
             return "No rules offload this work: move it out of the model, or to either end."
@@ -114,6 +112,11 @@ class _Adviser:
         split = placement.pruned(self.graph, rules, {node: self.causes[node] for node in remaining})
         regions = list(split.regions.values())
         return len(schedule(self.graph, regions)), self._share(node for region in regions for node in region)
+
+
+def _is_pruning(reason: str) -> bool:
+    """Whether a node is on the host only because its neighbours are."""
+    return placement.NO_HEAVY_WORK in reason or placement.FOREIGN_CONCAT.partition("{")[0] in reason
 
 
 def _operator(node: Node) -> str:

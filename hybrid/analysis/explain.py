@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 import msgspec
@@ -21,7 +21,7 @@ from hybrid.graph.network import Layer, Network
 if TYPE_CHECKING:
     from hybrid.runtime.model import Model
 
-COMPILED_CODE = "the archive holds it as compiled code"
+CLOSED_CODE = "the archive holds it as closed code"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,7 +153,7 @@ def explain(model: "Model | Contents") -> Explanation:
         layers=layers,
         offloaded_share=offloaded / sum(known) if any(known) and len(known) == len(layers) else None,
         boundaries=tuple(each for layer in network.layers if layer.kind == "mrvl" for each in _boundaries(layer)),
-        host_groups=_host_groups(rows),
+        host_groups=_host_groups(network, rows),
         advice=advise(network),
         notes=tuple(_notes(contents)),
         network=network,
@@ -168,11 +168,11 @@ def _rows(network: Network) -> tuple[Row, ...]:
     rows = [Row(**msgspec.structs.asdict(each), multiply_adds=work[each.node] or None) for each in network.placements]
     described = {row.layer for row in rows}
     unknown = [layer for layer in network.layers if is_opaque(layer) and layer.name not in described]
-    return (*rows, *(Row(layer.name, "unknown", layer.kind, layer.name, COMPILED_CODE) for layer in unknown))
+    return (*rows, *(Row(layer.name, "unknown", layer.kind, layer.name, CLOSED_CODE) for layer in unknown))
 
 
-def _tally(rows: Sequence[Row]) -> str:
-    return units.listing(units.tally(row.op for row in rows), most=6)
+def _tally(operators: Iterable[str]) -> str:
+    return units.listing(units.tally(operators), most=6)
 
 
 def _layer_rows(network: Network, rows: Sequence[Row]) -> tuple[LayerRow, ...]:
@@ -183,7 +183,7 @@ def _layer_rows(network: Network, rows: Sequence[Row]) -> tuple[LayerRow, ...]:
             name=layer.name,
             kind=layer.kind,
             nodes=len(members[layer.name]),
-            operators=_tally(members[layer.name]) or partition_picture.ADDED_WORK,
+            operators=_tally(partition_picture.operators(layer, members[layer.name])),
             multiply_adds=None if is_opaque(layer) else total_multiply_adds(layer.graph),
         )
         for number, layer in enumerate(network.layers, 1)
@@ -201,10 +201,14 @@ def _conversion(before: str, after: str) -> str | None:
     return None if before == after else f"{before} to {after}"
 
 
-def _host_groups(rows: Sequence[Row]) -> tuple[HostGroup, ...]:
-    by_reason = grouped((row for row in rows if row.kind == "llvm"), lambda row: row.reason or "")
+def _host_groups(network: Network, rows: Sequence[Row]) -> tuple[HostGroup, ...]:
+    """An offloaded node counts too if part of it runs on the host."""
+    host_layers = [layer for layer in network.layers if layer.kind == "llvm"]
+    in_part = {name for layer in host_layers for node in layer.graph.nodes for name in node.sources}
+    on_host = [row for row in rows if row.reason and (row.kind == "llvm" or row.node in in_part)]
+    by_reason = grouped(on_host, lambda row: row.reason or "")
     groups = [
-        HostGroup(reason, len(members), _tally(members), tuple(row.node for row in members))
+        HostGroup(reason, len(members), _tally(row.op for row in members), tuple(row.node for row in members))
         for reason, members in by_reason.items()
     ]
     return tuple(sorted(groups, key=lambda group: -group.count))
@@ -223,5 +227,5 @@ def _notes(contents: Contents) -> Iterator[str]:
     if vendors:
         yield (
             f"Descriptions and float weights stand in for Marvell's closed code in {units.listing(vendors)}."
-            " The scales inside an int8 layer are unknown, so results can differ from the hardware's."
+            " Results can differ from the hardware's."
         )

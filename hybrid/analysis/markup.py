@@ -16,12 +16,19 @@ if TYPE_CHECKING:
     from hybrid.analysis.report import Report
 
 SIDE_COLOURS = {"mrvl": "#1592b8", "llvm": "#e08a1e", "folded": "#888888"}
+_MOST_UNBROKEN_LETTERS = 24
 
 
 def _shown(value: object) -> object:
     if isinstance(value, float):
         return round(value, 1)
     return units.visible(value) if type(value) is str else value
+
+
+def _cell_classes(table: Table, column: Column) -> str:
+    long = max(map(len, table.texts(column))) > _MOST_UNBROKEN_LETTERS
+    classes = {"number": table.is_numeric(column), "bar": column.bar, "long": long}
+    return " ".join(name for name, applies in classes.items() if applies)
 
 
 def _bar_shares(table: Table, column: Column) -> list[float]:
@@ -38,7 +45,9 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(colours=SIDE_COLOURS, bar_shares=_bar_shares, lay_out_plot=plot.lay_out, zip=zip)
+_TEMPLATES.globals.update(
+    colours=SIDE_COLOURS, cell_classes=_cell_classes, bar_shares=_bar_shares, lay_out_plot=plot.lay_out, zip=zip
+)
 _TEMPLATES.filters["class_name"] = lambda section: type(section).__name__
 
 

@@ -9,14 +9,13 @@ from hybrid.analysis.grouping import grouped
 from hybrid.analysis.subject import is_opaque
 from hybrid.analysis.work import total_multiply_adds
 from hybrid.archive.records import spell
+from hybrid.compiler.rules import operator_name
 from hybrid.graph import Tensor
 from hybrid.graph.network import Layer, Network
 
 if TYPE_CHECKING:
     from hybrid.analysis.explain import Row
 
-ADDED_WORK = "layout or type change"
-"""What a layer does if it holds no source node."""
 MOST_NAMED_NODES = 60
 """In a larger model, cards count their operators and leave the names to the tooltips."""
 MOST_LINES, MOST_TOOLTIP_LINES = 8, 24
@@ -42,6 +41,16 @@ def svg(network: Network, rows: Sequence["Row"]) -> str:
     return flow.svg(cards)
 
 
+def operators(layer: Layer, rows: Sequence["Row"]) -> list[str]:
+    """Those of the layer's source nodes, then the parts that it does of nodes in other layers, such as a fused ReLU6.
+
+    Nodes that the compiler added are named only if the layer has nothing else.
+    """
+    own = {row.node for row in rows}
+    parts = [node for node in layer.graph.nodes if own.isdisjoint(node.sources) and (node.sources or not own)]
+    return [*(row.op for row in rows), *(operator_name(node.op) for node in parts)]
+
+
 def _ends(heading: str, names: Sequence[str], tensors: Sequence[Tensor], reads: dict[int, int]) -> flow.Card:
     types = [f"{name}: {spell(t)}" for name, t in zip(names, tensors, strict=False)]
     return flow.Card("end", heading, heading.lower(), _fitted(names), _first(types, MOST_TOOLTIP_LINES), reads)
@@ -52,14 +61,14 @@ def _card(number: int, layer: Layer, rows: Sequence["Row"], named: bool, reads: 
         lines = [layer.name.removeprefix("tvmgen_default_").removeprefix("fused_")]
     elif named and len(rows) <= MOST_LINES:
         lines = [f"{units.shortened(row.node, max(8, flow.MOST_LETTERS - len(row.op) - 3))} ({row.op})" for row in rows]
+        lines += operators(layer, rows)[len(rows) :]
     else:
-        lines = units.tally(row.op for row in rows)
+        lines = units.tally(operators(layer, rows))
     details = [f"{row.node} ({row.op})" + (f": {row.reason}" if row.reason else "") for row in rows]
     work = total_multiply_adds(layer.graph)
     tooltip = [layer.name + (f", {units.count(work)} multiply-adds" if work else ""), *details]
     heading = f"{number} {layer.kind.upper()}"
-    lines = _fitted(lines or [ADDED_WORK])
-    return flow.Card(layer.kind, heading, str(number), lines, _first(tooltip, MOST_TOOLTIP_LINES), reads)
+    return flow.Card(layer.kind, heading, str(number), _fitted(lines), _first(tooltip, MOST_TOOLTIP_LINES), reads)
 
 
 def _first(lines: Sequence[str], most: int) -> list[str]:

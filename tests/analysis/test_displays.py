@@ -26,9 +26,10 @@ def test_quantities_read_naturally(format, value, text):
 
 def test_a_plot_is_logarithmic_and_keeps_odd_values_on_its_edges():
     values = [1e-3, 1e-2, None, 0.0, math.inf, math.nan]
-    layout = plot.lay_out(Plot("", list("abcdef"), {"error": values}), width=60, height=100)
+    layout = plot.lay_out(Plot("", list("abcdef"), {"error": values}), width=60, height=90)
     assert [[(point.x, point.y) for point in stretch] for stretch in layout.series["error"]] == [
-        [(5, 100), (15, 50)],
-        [(35, 100), (45, 0), (55, 0)],
+        [(5, 60), (15, 30)],
+        [(35, 90)],
+        [(45, 0), (55, 0)],
     ]
-    assert [tick.text for tick in layout.ticks] == ["1e-3", "1e-2", "1e-1"]
+    assert [tick.text for tick in layout.ticks] == ["0.001", "0.01", "0.1", "0"]

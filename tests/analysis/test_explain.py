@@ -84,6 +84,13 @@ def test_host_nodes_are_grouped_by_reason_largest_first():
     assert [(group.count, group.nodes) for group in groups] == [(2, ("sigmoid_3", "sigmoid_5")), (1, ("tanh_1",))]
 
 
+def test_a_fused_clip_that_runs_on_the_host_is_shown_there(shared):
+    report = explained(shared / "models/hand_landmark_lite.tflite")
+    assert [layer.operators for layer in report.layers[:2]] == ["CONV_2D", "clip"]
+    assert report.host_groups[0].count == 32
+    assert "a clip to [0, 6]" in report.host_groups[0].reason
+
+
 def test_a_report_converts_to_plain_data(digits):
     assert pd.DataFrame(digits.rows).set_index("node").loc["tanh", "kind"] == "llvm"
     assert json.loads(json.dumps(digits.to_dict()))["rows"][0]["node"] == "conv"
