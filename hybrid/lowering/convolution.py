@@ -1,0 +1,158 @@
+"""Plans a direct convolution: the order of its sums, its tiles, and the layout of its weights."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from hybrid.lowering import tiling
+from hybrid.lowering.filters import Filters, Source, as_lanes
+from hybrid.lowering.schedule import Schedule
+from hybrid.lowering.terms import Epilogue
+from hybrid.lowering.views import View, collapse
+from tvm_ext.codegen.builder import ceil_div, round_up
+from tvm_ext.codegen.isa import InstructionSet
+from tvm_ext.codegen.kernels.convolution import Convolution
+from tvm_ext.codegen.kernels.formula import Access
+from tvm_ext.codegen.kernels.products import Arithmetic, Reduction
+from tvm_ext.codegen.kernels.staging import Staging, Window
+from tvm_ext.codegen.values import itemsize
+
+_UNROLLED_MULTIPLIES = 64
+_REUSES_OF_WIDE_WEIGHTS = 64
+"""float16 weights that serve more pixels than this are widened beforehand; the others are limited by memory."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """One way to compute a convolution."""
+
+    cost: float
+    arithmetic: Arithmetic
+    epilogue: Epilogue
+    tile: tuple[int, int, int]
+    """Rows, columns and vectors."""
+    fold: int
+    shares_loads: bool
+    is_staged: bool
+    run_taps: int
+    """The kernel columns whose activations are adjacent, and are cut into steps together."""
+
+
+def convolve(
+    schedule: Schedule, source: Source, filters: Filters, window: Window, epilogue: Epilogue, label: str
+) -> None:
+    """The source and the epilogue are [N, H, W, C], or have any other leading axes if the window is one pixel."""
+    isa, groups = schedule.isa, filters.groups
+
+    def by_group(view: View) -> View:
+        split = view.reshape((*view.shape[:-1], groups, -1))
+        return split.transpose([len(view.shape) - 1, *range(len(view.shape) - 1), len(view.shape)])
+
+    bias = filters.initial_sums(isa, source).reshape(groups, -1)
+    source, epilogue = source.map(by_group), epilogue.map(by_group)
+    if window == Window() and source.view.shape[:-1] == epilogue.shape[:-1]:
+        flat, *views = collapse([source.view, *epilogue.views], 1, -1)
+        source, epilogue = Source(flat, source.zero_point), epilogue.with_views(views)
+    layout = choose_layout(isa, source, window, filters.arithmetic(isa), epilogue, may_fold=True)
+    weights = filters.weights.reshape(groups, -1, *filters.weights.shape[1:])
+    if layout.arithmetic is Arithmetic.FLOATS and math.prod(epilogue.shape[1:-1]) > _REUSES_OF_WIDE_WEIGHTS:
+        weights = weights.astype(np.float32, copy=False)
+    weight_bytes = weights[0].size * (weights.itemsize if weights.dtype.kind == "f" else 4 // layout.arithmetic.value)
+
+    kernel = specify(isa, source, window, layout, weight_bytes)
+    packed = _pack_weights(isa, weights, layout)
+    slots = np.zeros((groups, round_up(layout.epilogue.shape[-1], isa.lanes)), bias.dtype)
+    slots[:, : bias.shape[1] * layout.fold : layout.fold] = bias
+    others = (0,) * (len(kernel.shape) - 4)
+    strides = (packed.shape[1] * (groups > 1), *others, kernel.reduction.steps * layout.tile[2] * isa.lanes, 0)
+    kernel = dataclasses.replace(
+        kernel, weights=Access(packed.dtype.name, strides), bias_strides=(slots.shape[1] * (groups > 1), *others)
+    )
+    operands = [source.view, View.of_constant(packed), View.of_constant(slots)]
+    schedule.finish(kernel, label, operands, layout.epilogue, kernel.reduction.steps * layout.fold)
+
+
+def choose_layout(
+    isa: InstructionSet, source: Source, window: Window, arithmetic: Arithmetic, epilogue: Epilogue, *, may_fold: bool
+) -> Layout:
+    image, (kernel_rows, kernel_columns) = source.image, window.kernel
+    rows, columns, channels = epilogue.shape[-3:]
+    is_padded = window.is_padded(0, rows, image.height) or window.is_padded(1, columns, image.width)
+    must_stage = is_padded or source.view.dtype != arithmetic.activation_type(isa)
+    is_dense = must_stage or image.access.strides[-2] == image.channels
+    # One register holds the broadcast, and some multiplies need another for their product.
+    registers = isa.registers - (1 if isa.registers <= 16 and arithmetic is Arithmetic.FLOATS else 2)
+
+    layouts = []
+    full_fold = isa.lanes // math.gcd(isa.lanes, channels)
+    merged = (
+        epilogue.merge_pixels(full_fold)
+        if may_fold and 1 < full_fold <= registers * isa.lanes // (channels * full_fold)
+        else None
+    )
+    for fold, option in [(1, epilogue), *([(full_fold, merged)] if merged else [])]:
+        for shares_loads in (False, True)[: 1 + (kernel_columns > 1 and window.strides[1] == window.dilations[1])]:
+            run_taps = kernel_columns if is_dense and window.dilations[1] == 1 and not shares_loads else 1
+            depth, excess = divmod(run_taps * image.channels, arithmetic.value * fold)
+            # A step that reads past the run is harmless only in the workspace, and only for integers.
+            if excess and arithmetic is Arithmetic.FLOATS:
+                continue
+            steps = kernel_rows * kernel_columns // run_taps * (depth + bool(excess))
+            size = (rows, columns // fold, ceil_div(channels * fold, isa.lanes))
+            shared_taps = kernel_columns if shares_loads else 1
+            cost, tile = tiling.choose_tile(size, steps, len(option.steps), fold, shared_taps, registers)
+            is_staged = must_stage or bool(excess)
+            layouts.append(Layout(cost, arithmetic, option, tile, fold, shares_loads, is_staged, run_taps))
+    return min(layouts, key=lambda layout: layout.cost)
+
+
+def specify(isa: InstructionSet, source: Source, window: Window, layout: Layout, weight_bytes: int) -> Convolution:
+    """The kernel, but for the strides of its weights and bias."""
+    image, shape, (height, width, vectors) = source.image, layout.epilogue.shape, layout.tile
+    dtype, fold = layout.arithmetic.activation_type(isa), layout.fold
+    may_cut_rows = not window.is_padded(1, shape[-2] * fold, image.width)
+    pixel_bytes = image.channels * itemsize(dtype) * fold
+    band = tiling.choose_band((shape[-3], shape[-2]), (height, width), window, pixel_bytes, weight_bytes, may_cut_rows)
+    staging = None
+    if layout.is_staged:
+        size = window.reach(0, band[0]), window.reach(1, band[1] * fold), image.channels
+        staging = Staging(image, dtype, *size, window.padding[1], window.is_padded(0, shape[-3], image.height))
+
+    place, step_bytes = staging or image, 4 * fold
+    depth, tap_bytes = _depth(image.channels, layout), window.dilations[1] * place.pixel_bytes
+    loops = [(window.kernel[0], window.dilations[0] * place.row_bytes)]
+    if layout.shares_loads:
+        loops, taps = [*loops, (depth, step_bytes)], [column * tap_bytes for column in range(window.kernel[1])]
+    else:
+        limit = max(1, _UNROLLED_MULTIPLIES // (height * width * fold * vectors))
+        unroll = depth if depth <= 3 else max(count for count in range(1, min(limit, 8) + 1) if depth % count == 0)
+        loops += [(window.kernel[1] // layout.run_taps, tap_bytes), (depth // unroll, unroll * step_bytes)]
+        taps = [step * step_bytes for step in range(unroll)]
+    reduction = Reduction(layout.arithmetic, tuple(loops), tuple(taps), layout.shares_loads, fold)
+
+    is_one_tile = shape[-3] <= height and shape[-2] <= width
+    prefetches = weight_bytes > (tiling.FIRST_CACHE_BYTES // 2 if is_one_tile else tiling.SECOND_CACHE_BYTES // 4)
+    tile = height, width, vectors * isa.lanes
+    return Convolution(shape, image, window, staging, reduction, tile, band, prefetches, layout.epilogue.formula)
+
+
+def _depth(channels: int, layout: Layout) -> int:
+    """The steps in one run."""
+    return ceil_div(layout.run_taps * channels, layout.arithmetic.value * layout.fold)
+
+
+def _pack_weights(isa: InstructionSet, weights: np.ndarray, layout: Layout) -> np.ndarray:
+    """[groups, O, KH, KW, C] to one row for each group: tile of channels after tile, each in the order of its steps."""
+    groups, outputs, kernel_rows, _, channels = weights.shape
+    depth, factors, fold = _depth(channels, layout), layout.arithmetic.value, layout.fold
+    runs = weights.reshape(groups, outputs, kernel_rows, -1, layout.run_taps * channels)
+    if excess := depth * factors * fold - runs.shape[-1]:
+        runs = np.pad(runs, [(0, 0)] * 4 + [(0, excess)])
+    lanes = as_lanes(runs.reshape(*runs.shape[:-1], depth, fold, factors), layout.arithmetic)
+    lanes = (lanes.swapaxes(3, 4) if layout.shares_loads else lanes).reshape(groups, outputs, -1, fold)
+    if excess := -outputs % (isa.lanes // fold):
+        lanes = np.pad(lanes, [(0, 0), (0, excess), (0, 0), (0, 0)])
+    width = layout.tile[2] * isa.lanes // fold
+    tiles = [lanes[:, start : start + width].swapaxes(1, 2).reshape(groups, -1) for start in range(0, outputs, width)]
+    return np.concatenate(tiles, 1)

@@ -1,0 +1,58 @@
+"""The constant side of a convolution, and its image, as the kernels take them."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from hybrid.lowering.schedule import code_shift
+from hybrid.lowering.views import View
+from tvm_ext.codegen.isa import InstructionSet
+from tvm_ext.codegen.kernels.products import Arithmetic
+from tvm_ext.codegen.kernels.staging import Image
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """[..., H, W, C] with adjacent channels."""
+
+    view: View
+    zero_point: int = 0
+    """As the view holds it."""
+
+    @property
+    def image(self) -> Image:
+        height, width, channels = self.view.shape[-3:]
+        return Image(self.view.access, height, width, channels, self.zero_point)
+
+    def map(self, change: Callable[[View], View]) -> "Source":
+        return Source(change(self.view), self.zero_point)
+
+
+@dataclasses.dataclass(frozen=True)
+class Filters:
+    weights: np.ndarray
+    """[O, KH, KW, C / groups]: floats, or integers without their zero point."""
+    bias: np.ndarray
+    groups: int = 1
+
+    def arithmetic(self, isa: InstructionSet) -> Arithmetic:
+        if self.weights.dtype.kind == "f":
+            return Arithmetic.FLOATS
+        fits_bytes = self.weights.min() >= -128 and self.weights.max() <= 127
+        return Arithmetic.BYTES if isa.dot_bytes_type and fits_bytes else Arithmetic.WORDS
+
+    def initial_sums(self, isa: InstructionSet, source: Source) -> np.ndarray:
+        """The bias. The byte product takes activations with their zero point, which is made up for here."""
+        arithmetic = self.arithmetic(isa)
+        if arithmetic is not Arithmetic.BYTES:
+            return self.bias.astype(arithmetic.sum_type)
+        zero_point = source.zero_point + code_shift(source.view.dtype, arithmetic.activation_type(isa))
+        return (self.bias - zero_point * self.weights.sum((1, 2, 3), np.int64)).astype(np.int32)
+
+
+def as_lanes(weights: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:
+    """Joins the last axis, which holds the factors of one instruction's lane, into one element."""
+    if arithmetic is Arithmetic.FLOATS:
+        return weights[..., 0]
+    return np.ascontiguousarray(weights, np.int8 if arithmetic is Arithmetic.BYTES else np.int16).view(np.int32)[..., 0]

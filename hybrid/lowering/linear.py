@@ -1,0 +1,145 @@
+"""The rules for operators with constant weights."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from hybrid.graph import Tensor, fixed_point, ops
+from hybrid.lowering import convolution, depthwise
+from hybrid.lowering.elementwise import clamped
+from hybrid.lowering.filters import Filters, Source
+from hybrid.lowering.fusion import Group
+from hybrid.lowering.requantize import requantizer
+from hybrid.lowering.schedule import Schedule, code_shift
+from hybrid.lowering.terms import Epilogue, Term
+from hybrid.lowering.views import View
+from tvm_ext.codegen.builder import ceil_div
+from tvm_ext.codegen.kernels.staging import Window
+
+_LONGEST_PROVEN_SUM = 1200
+"""After more products than this, a faster requantize saves too little to be worth its proof."""
+
+
+def source_of(schedule: Schedule, tensor: Tensor) -> Source:
+    view = schedule.adjacent(tensor)
+    return Source(view, fixed_point.quantization_of(tensor).zero_point + code_shift(tensor.dtype, view.dtype))
+
+
+def dense(schedule: Schedule, group: Group) -> None:
+    source, filters, epilogue = _prepare(schedule, group)
+    convolution.convolve(schedule, source, filters, Window(), epilogue, f"dense {group.node.precision}")
+
+
+def conv(schedule: Schedule, group: Group) -> None:
+    op = group.node.op
+    assert isinstance(op, ops.Conv)
+    source, filters, epilogue = _prepare(schedule, group)
+    window = Window(_kernel_of(filters), op.strides, op.dilations, op.padding[:2])
+    _convolve(schedule, source, filters, window, epilogue, group.node.precision)
+
+
+def conv_transpose(schedule: Schedule, group: Group) -> None:
+    """The results of each phase, those with equal remainders by the strides, are an ordinary convolution."""
+    op = group.node.op
+    assert isinstance(op, ops.ConvTranspose)
+    source, filters, epilogue = _prepare(schedule, group)
+    rows, columns = (
+        [_Phase.of(op, axis, remainder, _kernel_of(filters)[axis], source.view.shape[1 + axis])
+         for remainder in range(min(op.strides[axis], epilogue.shape[1 + axis]))]
+        for axis in (0, 1)
+    )  # fmt: skip
+    # Phases that read the same pixels can run as one with all their channels, which fills vectors better.
+    alike = op.groups == 1 and len({(phase.first, len(phase.taps)) for phase in columns}) == 1
+    merged = epilogue.merge_pixels(op.strides[1]) if alike else None
+    taps = np.pad(filters.weights, [(0, 0), (0, 1), (0, 1), (0, 0)])
+    for top, row in enumerate(rows):
+        for left, phases in enumerate([columns] if merged else [[phase] for phase in columns]):
+            part = _every(merged or epilogue, 1, top, op.strides[0])
+            part = part if merged else _every(part, 2, left, op.strides[1])
+            weights = np.concatenate([taps[:, row.taps][:, :, phase.taps] for phase in phases])
+            phase_filters = Filters(weights, np.tile(filters.bias, len(phases)), op.groups)
+            view = phases[0].crop(row.crop(source.view, 1), 2)
+            padding = max(-row.first, 0), max(-phases[0].first, 0)
+            window = Window(_kernel_of(phase_filters), (1, 1), (row.gap, phases[0].gap), padding)
+            _convolve(schedule, Source(view, source.zero_point), phase_filters, window, part, group.node.precision)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Phase:
+    """Along one axis, result i of the phase is the sum over j of source[i + first + j * gap] * weights[taps[j]]."""
+
+    first: int
+    gap: int
+    taps: list[int]
+    """-1 stands for a weight of zero."""
+
+    @staticmethod
+    def of(op: ops.ConvTranspose, axis: int, remainder: int, kernel: int, size: int) -> "_Phase":
+        stride, dilation, start = op.strides[axis], op.dilations[axis], remainder + op.padding[axis]
+        taps = [tap for tap in reversed(range(kernel)) if (start - tap * dilation) % stride == 0]
+        if not taps or (first := (start - taps[0] * dilation) // stride) >= size:
+            return _Phase(0, 1, [-1])
+        return _Phase(first, dilation // math.gcd(stride, dilation), taps)
+
+    def crop(self, view: View, axis: int) -> View:
+        return view.slice(axis, max(self.first, 0), view.shape[axis] - max(self.first, 0))
+
+
+def _every(epilogue: Epilogue, axis: int, start: int, step: int) -> Epilogue:
+    return epilogue.map(lambda view: view.slice(axis, start, ceil_div(view.shape[axis] - start, step), step))
+
+
+def _kernel_of(filters: Filters) -> tuple[int, int]:
+    return filters.weights.shape[1], filters.weights.shape[2]
+
+
+def _prepare(schedule: Schedule, group: Group) -> tuple[Source, Filters, Epilogue]:
+    node = group.node
+    (x, weight_tensor, bias_tensor), groups = node.inputs, getattr(node.op, "groups", 1)
+    weights, bias = np.asarray(weight_tensor.data), np.asarray(bias_tensor.data)
+    weights = weights if weights.ndim == 4 else weights[:, None, None]
+    source = source_of(schedule, x)
+    if not node.output.quantization:
+        return source, Filters(weights, bias, groups), group.epilogue(schedule, clamped(node, Term.root("float32")))
+
+    weights, bias = (
+        weights.astype(np.int16) - fixed_point.quantization_of(weight_tensor).zero_point,
+        bias.astype(np.int64),
+    )
+    span = None
+    if weights[0].size <= _LONGEST_PROVEN_SUM:
+        limits, zero_point = np.iinfo(x.dtype), fixed_point.quantization_of(x).zero_point
+        low, high = min(limits.min - zero_point, 0), max(limits.max - zero_point, 0)
+        positive, negative = (side(weights, 0).sum((1, 2, 3), np.int64) for side in (np.maximum, np.minimum))
+        span = bias + low * positive + high * negative, bias + high * positive + low * negative
+    requantize = requantizer(schedule.isa, node, fixed_point.linear_multipliers(x, weight_tensor, node.output), span)
+    filters = Filters(weights, bias + requantize.offset, groups)
+    return source, filters, group.epilogue(schedule, requantize.finish(Term.root("int32")))
+
+
+def _convolve(
+    schedule: Schedule, source: Source, filters: Filters, window: Window, epilogue: Epilogue, precision: str
+) -> None:
+    source, window = _skip_unread(source, window, epilogue.shape)
+    label, outputs = f"{window.kernel[0]}x{window.kernel[1]} {precision}", len(filters.weights)
+    if filters.groups == 1 or filters.weights.shape[3] > 1 or outputs >= filters.groups * schedule.isa.lanes:
+        convolution.convolve(schedule, source, filters, window, epilogue, f"conv {label}")
+        return
+    if outputs > filters.groups:
+        shape = source.view.shape
+        repeated = source.view.reshape((*shape, 1)).broadcast((*shape, outputs // filters.groups))
+        source = Source(schedule.compact(repeated).reshape((*shape[:3], outputs)), source.zero_point)
+    depthwise.convolve(schedule, source, filters, window, epilogue, f"depthwise {label}")
+
+
+def _skip_unread(source: Source, window: Window, shape: tuple[int, ...]) -> tuple[Source, Window]:
+    """Along an axis with one tap, a stride becomes a view of the pixels that are read."""
+    view, strides, dilations = source.view, list(window.strides), list(window.dilations)
+    for axis in (0, 1):
+        if window.kernel[axis] == 1:
+            dilations[axis] = 1
+            if not window.is_padded(axis, shape[1 + axis], view.shape[1 + axis]):
+                view, strides[axis] = view.slice(1 + axis, 0, shape[1 + axis], strides[axis]), 1
+    window = Window(window.kernel, (strides[0], strides[1]), (dilations[0], dilations[1]), window.padding)
+    return Source(view, source.zero_point), window

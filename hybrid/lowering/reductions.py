@@ -1,0 +1,120 @@
+"""The rules for pools and for reductions along axes."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from hybrid.graph import Node, fixed_point, ops
+from hybrid.lowering import conversions, elementwise
+from hybrid.lowering.filters import Source
+from hybrid.lowering.fusion import Group
+from hybrid.lowering.requantize import code_range, requantizer
+from hybrid.lowering.rows import finish_rows
+from hybrid.lowering.schedule import Schedule, code_shift
+from hybrid.lowering.terms import Codes, Epilogue, Term
+from hybrid.lowering.views import View
+from tvm_ext.codegen.kernels import rows
+from tvm_ext.codegen.kernels.formula import working_type
+from tvm_ext.codegen.kernels.pooling import Combination, Pool
+from tvm_ext.codegen.kernels.staging import Window
+
+
+def pool(schedule: Schedule, group: Group) -> None:
+    node, op = group.node, group.node.op
+    assert isinstance(op, ops.MaxPool | ops.AveragePool)
+    source, window = schedule.adjacent(node.inputs[0]), Window(op.kernel, op.strides, op.dilations, op.padding[:2])
+    root, shift = Term.root(working_type(source.dtype)), code_shift(node.inputs[0].dtype, source.dtype)
+    if isinstance(op, ops.MaxPool):
+        _pool(schedule, source, window, "max", group.epilogue(schedule, _bounded(node, root - shift)), "max pool")
+        return
+    counts = _cells_inside(window, 0, source, node)[:, None, None] * _cells_inside(window, 1, source, node)[:, None]
+    if node.output.is_float:
+        mean = root * (1 / (math.prod(op.kernel) if op.count_padding else counts))
+    else:
+        # The quotient of such small integers is rounded too little to reach the next whole number.
+        sums, exact_type = root - shift * counts, "float32" if counts.max() < 2**15 else "float64"
+        size = ((sums.apply("abs") + counts // 2).cast(exact_type) / counts).cast("int32")
+        mean = (sums < 0).select(-size, size)
+    _pool(schedule, source, window, "sum", group.epilogue(schedule, _bounded(node, mean)), "average pool")
+
+
+def reduce(schedule: Schedule, group: Group) -> None:
+    node, op = group.node, group.node.op
+    assert isinstance(op, ops.Reduce)
+    x = node.inputs[0]
+    source, count = _as_numbers(schedule.view(x)), x.size // node.output.size
+    root, shift = Term.root(working_type(source.dtype)), code_shift(x.dtype, schedule.view(x).dtype)
+    divisor, result = count if op.kind == "mean" else 1, _bounded(node, root - shift)
+    if op.kind in ("mean", "sum") and x.quantization:
+        requantize = requantizer(schedule.isa, node, fixed_point.reduce_multiplier(x, node.output, divisor))
+        result = requantize(root - count * (shift + x.quantization.zero_point))
+    elif x.is_float:
+        result = root / divisor
+    elif not x.quantization:
+        if op.kind == "mean":
+            source = _widened(schedule, source)
+            root = elementwise.quotient(Term.root(source.dtype), Term.constant(divisor, source.dtype))
+        result = conversions.cast(root, x.dtype)
+    epilogue, combination = group.epilogue(schedule, result), _COMBINATIONS[op.kind]
+
+    kept = [axis for axis in range(len(x.shape)) if axis not in op.axes]
+    order = [*kept[:-1], *op.axes, *kept[-1:]]
+    across = source.transpose(order)
+    if kept and across.shape[-1] > 1 and across.is_adjacent and epilogue.views[0].transpose(order).is_adjacent:
+        outer, columns = across.shape[: len(kept) - 1], x.shape[op.axes[-1]] if op.axes else 1
+        shape = (*outer, count // columns, columns, across.shape[-1])
+        image = across.try_reshape(shape) or schedule.compact(across).reshape(shape)
+        epilogue = epilogue.map(lambda view: view.transpose(order).reshape((*outer, 1, 1, shape[-1])))
+        _pool(schedule, image, Window((count // columns, columns)), combination, epilogue, op.kind)
+        return
+    along, epilogue = _along_rows(schedule, source, op.axes, epilogue)
+    finish_rows(schedule, lambda *common: rows.Reduce(*common, combination), op.kind, along, epilogue)
+
+
+def arg_reduce(schedule: Schedule, group: Group) -> None:
+    node, op = group.node, group.node.op
+    assert isinstance(op, ops.ArgReduce)
+    epilogue = group.epilogue(schedule, conversions.wrapped(Term.root("int32"), node.output.dtype))
+    along, epilogue = _along_rows(schedule, _as_numbers(schedule.view(node.inputs[0])), (op.axis,), epilogue)
+    finish_rows(schedule, lambda *common: rows.ArgReduce(*common, op.kind), f"arg {op.kind}", along, epilogue)
+
+
+_COMBINATIONS: dict[str, Combination] = {"mean": "sum", "sum": "sum", "max": "max", "min": "min"}
+
+
+def _pool(
+    schedule: Schedule, source: View, window: Window, combination: Combination, epilogue: Epilogue, label: str
+) -> None:
+    kernel = Pool(epilogue.shape, Source(source).image, window, combination, epilogue.formula)
+    schedule.finish(kernel, label, [source], epilogue, 2 * math.prod(window.kernel))
+
+
+def _along_rows(schedule: Schedule, source: View, axes: tuple[int, ...], epilogue: Epilogue) -> tuple[View, Epilogue]:
+    """With the axes joined as the last one."""
+    kept = [size for axis, size in enumerate(source.shape) if axis not in axes]
+    moved = source.transpose([*(axis for axis in range(len(source.shape)) if axis not in axes), *axes])
+    along = moved.try_reshape((*kept, -1))
+    if not along or not along.is_adjacent:
+        along = schedule.compact(moved).reshape((*kept, -1))
+    return along, epilogue.map(lambda view: view.reshape((*kept, 1)))
+
+
+def _bounded(node: Node, term: Term) -> Term | Codes:
+    return Codes.of(term, *code_range(node)) if node.output.quantization else elementwise.clamped(node, term)
+
+
+def _as_numbers(view: View) -> View:
+    return dataclasses.replace(view, dtype="uint8") if view.dtype == "bool" else view
+
+
+def _widened(schedule: Schedule, view: View) -> View:
+    wide = View.new(view.shape, "uint64" if view.dtype == "uint64" else "int64")
+    schedule.evaluate(Epilogue.storing(Term.load(view).cast(wide.dtype), wide))
+    return wide
+
+
+def _cells_inside(window: Window, axis: int, source: View, node: Node) -> np.ndarray:
+    starts = np.arange(node.output.shape[1 + axis]) * window.strides[axis] - window.padding[axis]
+    cells = starts[:, None] + np.arange(window.kernel[axis]) * window.dilations[axis]
+    return ((cells >= 0) & (cells < source.shape[1 + axis])).sum(1)

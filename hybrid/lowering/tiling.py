@@ -1,0 +1,71 @@
+"""Chooses a convolution's register tile and its band, by counting issue slots and bytes."""
+
+import functools
+import itertools
+
+from tvm_ext.codegen.builder import ceil_div
+from tvm_ext.codegen.kernels.staging import Window
+
+FIRST_CACHE_BYTES = 20 << 10
+SECOND_CACHE_BYTES = 256 << 10
+"""The parts of the caches that a band may take, on the smallest current cores."""
+
+_TILE_OVERHEAD = 24
+
+
+@functools.cache
+def choose_tile(
+    size: tuple[int, int, int], steps: int, finish: int, fold: int, shared_taps: int, registers: int
+) -> tuple[float, tuple[int, int, int]]:
+    """The cost and the tile, for a result of so many rows, columns and vectors.
+
+    Each vector takes `steps` multiplies and `finish` other instructions. A core issues two multiplies and two loads
+    in a cycle, and a multiply takes four.
+    """
+    rows, columns, vectors = size
+
+    def block_cost(height: int, width: int, count: int) -> float:
+        multiplies = height * width * fold * count
+        loads = height * (width * fold + shared_taps - 1) / shared_taps + count
+        slots = max(multiplies, 6, 1.3 * loads) + 0.3 * loads
+        return (
+            count
+            and slots * steps + finish * height * width * count + 3 * (multiplies - multiplies // fold) + _TILE_OVERHEAD
+        )
+
+    options = [(float("inf"), (1, 1, 1))]
+    counts = [vectors] if fold > 1 else range(1, min(vectors, 8) + 1)
+    for count, height in itertools.product(counts, range(1, min(rows, 8) + 1)):
+        for width in range(1, min(columns, 16) + 1):
+            pixels = height * width * fold
+            if pixels * count + (count * shared_taps if pixels > 1 else 1) > registers:
+                break
+            blocks = vectors // count * block_cost(height, width, count) + block_cost(height, width, vectors % count)
+            options.append((ceil_div(rows, height) * ceil_div(columns, width) * blocks, (height, width, count)))
+    return min(options)
+
+
+def choose_band(
+    size: tuple[int, int],
+    tile: tuple[int, int],
+    window: Window,
+    pixel_bytes: int,
+    weight_bytes: int,
+    may_cut_rows: bool,
+) -> tuple[int, int]:
+    """The rows and columns of results whose inputs stay in a cache while every tile of channels passes over them.
+
+    All weights are read again for each band, so large weights call for large bands.
+    """
+    budget = FIRST_CACHE_BYTES if weight_bytes <= SECOND_CACHE_BYTES else SECOND_CACHE_BYTES
+    pixels = max(1, budget // (pixel_bytes * window.strides[0] * window.strides[1]))
+    # Neighbouring bands both stage the rows between them. That must remain a small part.
+    least_rows = 2 * (window.reach(0, 1) - window.strides[0]) // window.strides[0]
+    rows = _balanced(size[0], tile[0], max(pixels // size[1], least_rows))
+    return rows, _balanced(size[1], tile[1], max(pixels // rows, 2 * tile[1])) if may_cut_rows else size[1]
+
+
+def _balanced(total: int, tile: int, limit: int) -> int:
+    """Whole tiles, about `limit` long at most, that cut `total` evenly."""
+    tiles = ceil_div(total, tile)
+    return min(total, ceil_div(tiles, ceil_div(tiles, max(1, limit // tile))) * tile)

@@ -1,0 +1,139 @@
+"""Direct convolution, which with a 1x1 window is also the matrix product."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable
+
+from tvm_ext.codegen.builder import Builder, ceil_div, tile_start
+from tvm_ext.codegen.kernels import runs
+from tvm_ext.codegen.kernels.formula import Access, Cell, Formula, Writer
+from tvm_ext.codegen.kernels.products import Reduction, Weights, accumulate
+from tvm_ext.codegen.kernels.staging import Image, Staging, Window
+from tvm_ext.codegen.values import Index, Pointer, itemsize, least, offset_of, unravel
+
+CACHE_LINE = 64
+_STREAM_AHEAD_BYTES = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Convolution:
+    """Operands: image, weights, bias, then the formula's. An item is a band of pixels by a tile of channels."""
+
+    shape: tuple[int, ...]
+    """Of the result: any outer axes, such as the batch and the groups, then rows, columns and channels.
+
+    If the reduction has a fold, so many adjacent pixels count as one column, here and in the tile and the band.
+    """
+    image: Image
+    window: Window
+    staging: Staging | None
+    """None if the image is read where it lies."""
+    reduction: Reduction
+    tile: tuple[int, int, int]
+    """Rows, columns and channels."""
+    band: tuple[int, int]
+    """Rows and columns."""
+    prefetches: bool
+    """Whether the weights come from beyond the nearest caches."""
+    formula: Formula
+    weights: Access = Access("", ())  # noqa: RUF009
+    """Along the outer axes, then the tiles of channels and the steps."""
+    is_packed: bool = True
+    """Whether each tile's steps follow each other, in whole vectors. If so, their stride is not used."""
+    bias_strides: tuple[int, ...] = ()
+    """Along the outer axes. The bias fills whole vectors."""
+
+    @property
+    def _grid(self) -> tuple[int, ...]:
+        return *self.shape[:-3], *map(ceil_div, self.shape[-3:], (*self.band, self.tile[2]))
+
+    @property
+    def items(self) -> int:
+        return math.prod(self._grid)
+
+    def emit(self, k: Builder) -> None:
+        image, weights, bias, writer = k.operand(), k.operand(), k.operand(), Writer(k, self.formula)
+        staged = self.staging.allocate(k) if self.staging else None
+        (row_step, column_step), channels, width = self.window.strides, self.shape[-1], self.tile[2]
+        column_step *= self.reduction.fold
+        for item in k.items():
+            *outer, band_row, band_column, block = unravel(item, self._grid)
+            source, bands = image + self.image.access.offset_bytes(outer), (band_row, band_column)
+            top, left = map(tile_start, bands, self.band, self.shape[-3:-1])
+            if self.staging and staged:
+                with k.when(item.equals(k.first) | k.index(block).equals(0)):
+                    first_column = source + left * (column_step * self.image.pixel_bytes)
+                    self.staging.emit(k, first_column, top * row_step - self.window.padding[0], staged)
+                source = staged + self._pixel_offset(0 - top, 0 - left)
+            compute = functools.partial(
+                self._compute_band,
+                k,
+                writer,
+                source,
+                weights + self.weights.offset_bytes([*outer, block]),
+                bias + 4 * (offset_of(outer, self.bias_strides) + block * width),
+                [*outer, *bands, block * width],
+            )
+            if channels % width == 0 or channels < width:
+                compute(min(channels, width))
+                continue
+            with k.when(k.index(block) < channels // width):
+                compute(width)
+            with k.when(k.index(block) >= channels // width):
+                compute(channels % width)
+
+    def _pixel_offset(self, row: Index, column: Index) -> Index:
+        layout, (row_step, column_step) = self.staging or self.image, self.window.strides
+        return row * (row_step * layout.row_bytes) + column * (column_step * self.reduction.fold * layout.pixel_bytes)
+
+    def _compute_band(
+        self, k: Builder, writer: Writer, source: Pointer, start: Pointer, bias: Pointer, place: list[Index], count: int
+    ) -> None:
+        *outer, band_row, band_column, channel = place
+        lanes, size, vectors = k.isa.lanes, itemsize(self.weights.dtype), runs.pieces(count, k.isa.lanes)
+        if not self.is_packed:
+            weights = Weights(start, self.weights.dtype, self.weights.strides[-1] * size, [n for _, n in vectors])
+        else:
+            weights = Weights(start, self.weights.dtype, len(vectors) * lanes * size, [lanes] * len(vectors))
+        pixels = list(itertools.product(range(self.tile[0]), range(self.tile[1])))
+        layout, fold, (row_step, column_step) = self.staging or self.image, self.reduction.fold, self.window.strides
+        offsets = [
+            y * row_step * layout.row_bytes + x * column_step * layout.pixel_bytes
+            for y, x in itertools.product(range(self.tile[0]), range(self.tile[1] * fold))
+        ]
+        (row_count, row_at), (column_count, column_at) = self._tiles(0, band_row), self._tiles(1, band_column)
+        for i in k.loop(row_count):
+            for j in k.loop(column_count):
+                row, column = row_at(i), column_at(j)
+                initial = [(bias + 4 * at).load(self.reduction.arithmetic.sum_type, lanes) for at, _ in vectors]
+                prefetch = functools.partial(self._prefetch, weights, i * column_count + j) if self.prefetches else None
+                first = source + self._pixel_offset(row, column)
+                sums = accumulate(k, self.reduction, first, offsets, weights, initial, prefetch)
+                cells = [
+                    Cell((*[0] * len(outer), *pixel, at), n, value)
+                    for pixel, values in zip(pixels, sums, strict=True)
+                    for (at, n), value in zip(vectors, values, strict=True)
+                ]
+                writer.write([*outer, row, column, channel], cells)
+
+    def _tiles(self, axis: int, band: Index) -> tuple[Index, Callable[[Index], Index]]:
+        """The number of a band's tiles along an axis, and where each starts. The very last overlaps its neighbour."""
+        total, size, tile = self.shape[axis - 3], self.band[axis], self.tile[axis]
+        per_band, tiles = ceil_div(size, tile), ceil_div(total, tile)
+        count = least(tiles - band * per_band, per_band) if tiles % per_band else per_band
+        return count, lambda i: tile_start(band * per_band + i, tile, total)
+
+    def _prefetch(self, weights: Weights, tile: Index, turn: Index, current: Pointer) -> None:
+        """Weights that are used once stream into the first cache; others come into the second a tile ahead."""
+        turn_bytes = len(self.reduction.taps) * weights.step_bytes
+        tiles = math.prod(map(ceil_div, self.band, self.tile[:2]))
+        if tiles == 1:
+            for offset in range(0, turn_bytes, CACHE_LINE):
+                (current + _STREAM_AHEAD_BYTES + offset).prefetch(1)
+            return
+        turns, share = self.reduction.turns, ceil_div(turn_bytes, tiles)
+        following = weights.start + turns * turn_bytes + (tile * turns + turn) * share
+        for offset in range(0, share, CACHE_LINE):
+            (following + offset).prefetch(2)

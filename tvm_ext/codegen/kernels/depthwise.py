@@ -1,0 +1,103 @@
+"""Depthwise convolution. Integer rows are staged interleaved, so that one dot product covers several rows' taps."""
+
+import dataclasses
+import functools
+import itertools
+import math
+
+from tvm_ext.codegen.builder import Builder, ceil_div, round_up, tile_start
+from tvm_ext.codegen.kernels.formula import Cell, Formula, Writer
+from tvm_ext.codegen.kernels.products import Arithmetic
+from tvm_ext.codegen.kernels.staging import Staging, Window
+from tvm_ext.codegen.values import Pointer, Value, unravel
+
+Pattern = tuple[int, ...]
+"""For each of the rows that a staged row interleaves, the kernel row that multiplies it, or -1."""
+
+
+@functools.cache
+def cover(window: Window, depth: int, pitch: int, rows: int) -> tuple[tuple[int, int, Pattern], ...]:
+    """The staged rows that each of `rows` output rows needs: (staged row, output row, pattern), in rising order."""
+    uses, gap = [], window.dilations[0]
+    for row in range(rows):
+        wanted = {row * window.strides[0] + tap * gap: tap for tap in range(window.kernel[0])}
+        while wanted:
+            staged = min(wanted) // pitch
+            uses.append((staged, row, tuple(wanted.pop(staged * pitch + i * gap, -1) for i in range(depth))))
+    return tuple(sorted(uses))
+
+
+def patterns(window: Window, depth: int, pitch: int, rows: int) -> list[Pattern]:
+    return sorted({pattern for _, _, pattern in cover(window, depth, pitch, rows)})
+
+
+@dataclasses.dataclass(frozen=True)
+class Depthwise:
+    """Operands: image, weights, then the formula's. An item is a band of rows by a block of channels.
+
+    The weights are rows of 32-bit lanes, padded to whole vectors: the bias, then each pattern's kernel columns.
+    """
+
+    shape: tuple[int, ...]
+    """Batch, rows, columns and channels of the result, in which `merged` adjacent pixels count as one."""
+    window: Window
+    arithmetic: Arithmetic
+    staging: Staging
+    merged: int
+    tile: tuple[int, int]
+    band_rows: int
+    formula: Formula
+
+    @property
+    def _grid(self) -> tuple[int, int, int]:
+        blocks = ceil_div(self.staging.image.channels, self.staging.channels)
+        return self.shape[0], ceil_div(self.shape[1], self.band_rows), blocks
+
+    @property
+    def items(self) -> int:
+        return math.prod(self._grid)
+
+    def emit(self, k: Builder) -> None:
+        image, weights, writer = k.operand(), k.operand(), Writer(k, self.formula)
+        staging, staged, (row_step, column_step) = self.staging, self.staging.allocate(k), self.window.strides
+        block_channels = staging.channels * self.merged
+        count = min(block_channels, k.isa.lanes)
+        pixels = list(itertools.product(range(self.tile[0]), range(self.tile[1])))
+        for item in k.items():
+            batch, band, block = unravel(item, self._grid)
+            top = tile_start(band, self.band_rows, self.shape[1])
+            first = tile_start(block, staging.channels, staging.image.channels)
+            source = image + staging.image.access.offset_bytes([batch, 0, 0, first])
+            staging.emit(k, source, top * row_step - self.window.padding[0], staged)
+            for channel in k.tiles(block_channels, count):
+                for i in k.loop(self.band_rows // self.tile[0]):
+                    line = staged + 4 * channel + i * (self.tile[0] * row_step // staging.pitch * staging.row_bytes)
+                    for column in k.tiles(self.shape[2], self.tile[1]):
+                        at = line + column * (column_step * self.merged * staging.pixel_bytes)
+                        sums = self._sums(k, at, weights + 4 * (first + channel))
+                        cells = [Cell((0, y, x, 0), count, sums[y][x]) for y, x in pixels]
+                        writer.write([batch, top + i * self.tile[0], column, first + channel], cells)
+
+    def _sums(self, k: Builder, source: Pointer, weights: Pointer) -> list[list[Value]]:
+        """Each staged vector is loaded once, and goes into every sum that needs it."""
+        staging, window, lanes, dtype = self.staging, self.window, k.isa.lanes, self.arithmetic.sum_type
+        (height, width), multiply = self.tile, self.arithmetic.instruction(k.isa)
+        known = patterns(window, staging.depth, staging.pitch, height)
+
+        @functools.cache
+        def weight_row(row: int) -> Value:
+            return (weights + 4 * row * round_up(self.shape[3], lanes)).load(dtype, lanes)
+
+        readers: dict[tuple[int, int], list[tuple[int, int, int]]] = {}
+        for staged_row, y, pattern in cover(window, staging.depth, staging.pitch, height):
+            for x, tap in itertools.product(range(width), range(window.kernel[1])):
+                column = x * self.merged * window.strides[1] + tap * window.dilations[1]
+                row_of_weights = 1 + known.index(pattern) * window.kernel[1] + tap
+                readers.setdefault((staged_row, column), []).append((y, x, row_of_weights))
+
+        sums = [[k.variable(weight_row(0)) for _ in range(width)] for _ in range(height)]
+        for staged_row, column in sorted(readers):
+            cells = (source + staged_row * staging.row_bytes + column * staging.pixel_bytes).load(dtype, lanes)
+            for y, x, row_of_weights in readers[staged_row, column]:
+                sums[y][x].set(multiply(cells, weight_row(row_of_weights), sums[y][x].get()))
+        return [[variable.get() for variable in row] for row in sums]

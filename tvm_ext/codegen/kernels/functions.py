@@ -1,0 +1,98 @@
+"""Vector forms of transcendental functions in float32.
+
+Each keeps a NaN, and sets the overflow flag only if its true result overflows.
+"""
+
+import math
+from collections.abc import Sequence
+
+from tvm_ext.codegen.values import Operand, Value
+
+ROUNDER = 1.5 * 2**23
+"""A float32 sum with this is a whole number, which stands in the low bits."""
+
+_SAFE_EXPONENT = 87.0
+_LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
+_EXP = (1.0, 1.0, 0.4999923179, 0.1666711447, 0.0418901163, 0.0083125250)
+
+# Minimax quotients of odd and even polynomials, with the coefficients that Eigen uses.
+_TANH = (
+    (4.89352455891786e-3, 6.37261928875436e-4, 1.48572235717979e-5, 5.12229709037114e-8, -8.60467152213735e-11,
+     2.00018790482477e-13, -2.76076847742355e-16),
+    (4.89352518554385e-3, 2.26843463243900e-3, 1.18534705686654e-4, 1.19825839466702e-6),
+)  # fmt: skip
+_ERF = (
+    (-1.60960333262415e-2, -2.95459980854025e-3, -7.34990630326855e-4, -5.69250639462346e-5, -2.10102402082508e-6,
+     2.77068142495902e-8, -2.72614225801306e-10),
+    (-1.42647390514189e-2, -7.37332916720468e-3, -1.68282697438203e-3, -2.13374055278905e-4, -1.45660718464996e-5),
+)  # fmt: skip
+
+
+def multiply_add(a: Value, b: Operand, addend: Operand) -> Value:
+    return a.builder.isa.multiply_add(a, a.like(b), a.like(addend))
+
+
+def exp(x: Value) -> Value:
+    fraction, power = _split_exp(x.clamp(-104.0, 89.0))
+    # Two factors reach the powers of two that one float32 cannot hold.
+    whole = power.view("int32") - power.like(ROUNDER).view("int32")
+    first, second = (((part + 127) << 23).view("float32") for part in (whole >> 1, whole - (whole >> 1)))
+    return fraction * first * second
+
+
+def exp_of_nonpositive(x: Value) -> Value:
+    return (x < -_SAFE_EXPONENT).select(x.like(0), _bounded_exp(x.at_least(-_SAFE_EXPONENT)))
+
+
+def sigmoid(x: Value) -> Value:
+    return 1.0 / (1.0 + _bounded_exp(x.clamp(-_SAFE_EXPONENT, _SAFE_EXPONENT), -1.0))
+
+
+def silu(x: Value) -> Value:
+    x = x.at_least(-_SAFE_EXPONENT)
+    return x / (1.0 + _bounded_exp(x.at_most(_SAFE_EXPONENT), -1.0))
+
+
+def tanh(x: Value) -> Value:
+    return _odd_quotient(x.clamp(-8.0, 8.0), *_TANH).clamp(-1.0, 1.0)
+
+
+def erf(x: Value) -> Value:
+    return _odd_quotient(x.clamp(-4.0, 4.0), *_ERF)
+
+
+def gelu(x: Value) -> Value:
+    half = x.at_least(-4 * math.sqrt(2)) * 0.5
+    return multiply_add(half, _odd_quotient((half * math.sqrt(2)).at_most(4.0), *_ERF), half)
+
+
+def gelu_tanh(x: Value) -> Value:
+    x = x.at_least(-9.0)
+    bounded, slope = x.at_most(9.0), 2 * math.sqrt(2 / math.pi)
+    return x / (1.0 + _bounded_exp(bounded * multiply_add(bounded * bounded, 0.044715 * slope, slope), -1.0))
+
+
+def _split_exp(x: Value, sign: float = 1.0) -> tuple[Value, Value]:
+    """exp(sign * x) is the first result times two to the power of the second, which has `ROUNDER` added."""
+    power = multiply_add(x, sign / math.log(2), ROUNDER)
+    whole = power - ROUNDER
+    rest = multiply_add(whole, -sign * _LN2_LOW, multiply_add(whole, -sign * _LN2_HIGH, x))
+    return _polynomial(rest, [coefficient * sign**i for i, coefficient in enumerate(_EXP)]), power
+
+
+def _bounded_exp(x: Value, sign: float = 1.0) -> Value:
+    """exp(sign * x), where that is a normal float32."""
+    fraction, power = _split_exp(x, sign)
+    return fraction * ((power.view("int32") + 127) << 23).view("float32")
+
+
+def _odd_quotient(x: Value, numerator: Sequence[float], denominator: Sequence[float]) -> Value:
+    square = x * x
+    return x * _polynomial(square, numerator) / _polynomial(square, denominator)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = multiply_add(result, x, coefficient)
+    return result

@@ -1,0 +1,132 @@
+"""The inner loop of every convolution and matrix product: a tile of pixels by a few vectors of output channels."""
+
+import dataclasses
+import enum
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+from tvm_ext.codegen.builder import Builder, Variable
+from tvm_ext.codegen.isa import InstructionSet
+from tvm_ext.codegen.kernels.formula import load_elements
+from tvm_ext.codegen.values import Index, Pointer, Value, itemsize, shuffle
+
+BUSY_ACCUMULATORS = 8
+"""With fewer independent sums, the multipliers wait for their own results."""
+
+
+class Arithmetic(enum.Enum):
+    """The value is the number of products that one instruction adds to each 32-bit lane."""
+
+    FLOATS = 1
+    WORDS = 2
+    BYTES = 4
+
+    @property
+    def sum_type(self) -> str:
+        return "float32" if self is Arithmetic.FLOATS else "int32"
+
+    def activation_type(self, isa: InstructionSet) -> str:
+        return {1: "float32", 2: "int16", 4: isa.dot_bytes_type or ""}[self.value]
+
+    def instruction(self, isa: InstructionSet) -> Callable[[Value, Value, Value], Value]:
+        return {1: isa.multiply_add, 2: isa.dot_words, 4: isa.dot_bytes}[self.value]
+
+
+@dataclasses.dataclass(frozen=True)
+class Reduction:
+    """The order in which a sum visits its 4-byte groups of activations. A visit is a step, with weights of its own."""
+
+    arithmetic: Arithmetic
+    loops: tuple[tuple[int, int], ...]
+    """The count and the stride in bytes of each loop, the outermost first."""
+    taps: tuple[int, ...]
+    """The byte offsets that are unrolled inside the loops."""
+    shares_loads: bool = False
+    """One broadcast serves every tap that reads it, so all the taps' weights stay in registers."""
+    fold: int = 1
+    """The adjacent groups that a step takes. Each channel then has that many lanes, so few channels fill a vector."""
+
+    @property
+    def turns(self) -> int:
+        return math.prod(count for count, _ in self.loops)
+
+    @property
+    def steps(self) -> int:
+        return self.turns * len(self.taps)
+
+
+@dataclasses.dataclass(frozen=True)
+class Weights:
+    """The weights of one tile of channels: in each step, one adjacent 32-bit lane (or float16) for each channel."""
+
+    start: Pointer
+    dtype: str
+    step_bytes: int
+    counts: Sequence[int]
+    """The lanes that may be read from each vector."""
+
+
+def accumulate(
+    k: Builder,
+    reduction: Reduction,
+    source: Pointer,
+    pixels: Sequence[int],
+    weights: Weights,
+    initial: Sequence[Value],
+    each_turn: Callable[[Index, Pointer], None] | None = None,
+) -> list[list[Value]]:
+    """The sums of each pixel, given by its byte offset, and each vector of channels.
+
+    With a fold, so many adjacent pixels come out as one that has all their channels.
+    `each_turn` may prefetch. It is given the number of the turn of the loops, and that turn's weights.
+    """
+    multiply, sum_type = reduction.arithmetic.instruction(k.isa), reduction.arithmetic.sum_type
+    chains = max(1, min(len(reduction.taps), BUSY_ACCUMULATORS // (len(pixels) * len(initial))))
+    sums = [
+        [[k.variable(start.like(0) if chain else start) for start in initial] for _ in pixels]
+        for chain in range(chains)
+    ]
+    readers: dict[tuple[int, ...], list[tuple[int, list[Variable]]]] = {}
+    for (tap, tap_offset), (pixel, pixel_offset) in itertools.product(enumerate(reduction.taps), enumerate(pixels)):
+        key = (0 if reduction.shares_loads else tap, tap_offset + pixel_offset)
+        readers.setdefault(key, []).append((tap, sums[tap % chains][pixel]))
+
+    def run(loops: Sequence[tuple[int, int]], at: Pointer, turn: Index) -> None:
+        if loops:
+            for i in k.loop(loops[0][0]):
+                run(loops[1:], at + i * loops[0][1], turn * loops[0][0] + i)
+            return
+        row = weights.start + turn * (len(reduction.taps) * weights.step_bytes)
+        if each_turn:
+            each_turn(turn, row)
+        loaded: dict[tuple[int, int], Value] = {}
+        for key in sorted(readers):
+            activations = _repeat(k, (at + key[1]).load(sum_type, reduction.fold))
+            for tap, variables in readers[key]:
+                for vector, variable in enumerate(variables):
+                    if (tap, vector) not in loaded:
+                        where = row + tap * weights.step_bytes + vector * k.isa.lanes * itemsize(weights.dtype)
+                        loaded[tap, vector] = load_elements(k, where, weights.dtype, weights.counts[vector])
+                    variable.set(multiply(activations, loaded[tap, vector], variable.get()))
+
+    run(reduction.loops, source, 0)
+    totals = [
+        [sum((chain[pixel][v].get() for chain in sums[1:]), sums[0][pixel][v].get()) for v in range(len(initial))]
+        for pixel in range(len(pixels))
+    ]
+    for _ in range(reduction.fold.bit_length() - 1):
+        pairs = [first + second for first, second in zip(totals[::2], totals[1::2], strict=True)]
+        totals = [[_add_neighbours(both[i : i + 2]) for i in range(0, len(both), 2)] for both in pairs]
+    return totals
+
+
+def _repeat(k: Builder, groups: Value) -> Value:
+    if groups.lanes == 2:
+        return groups.view("float64").broadcast(k.isa.lanes // 2).view(groups.dtype)
+    return shuffle([groups], (lane % groups.lanes for lane in range(k.isa.lanes)))
+
+
+def _add_neighbours(vectors: Sequence[Value]) -> Value:
+    even, odd = (shuffle(vectors, range(first, 2 * vectors[0].lanes, 2)) for first in (0, 1))
+    return even + odd
