@@ -1,6 +1,5 @@
 """`python -m benchmarks.mapping`: `model.map` on all cores beside a loop of calls on one."""
 
-import os
 import pathlib
 import timeit
 from collections.abc import Sequence
@@ -13,13 +12,14 @@ import hybrid.demo
 from benchmarks import catalog, summary
 from benchmarks.contest import random_inputs
 from benchmarks.rounds import least_times_us
+from hybrid.runtime.threads import thread_count
 
 _MOST_BYTES = 200 << 20
 
 
 def _row(path: pathlib.Path, threads: int | None, seconds: float, rounds: int) -> list[str]:
     serial = hybrid.compile(path, shapes=catalog.shapes_of(path), threads=1)
-    parallel = serial.reopened(serial.contents, threads=threads or len(os.sched_getaffinity(0)))
+    parallel = serial.reopened(serial.contents, threads=thread_count(threads))
     inputs = random_inputs(serial)
     call_seconds = min(timeit.repeat(lambda: serial.run(inputs), number=1, repeat=5))
     count = max(16, min(int(seconds / call_seconds), _MOST_BYTES // sum(array.nbytes for array in inputs.values())))

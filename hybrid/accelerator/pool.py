@@ -14,15 +14,20 @@ class Pool(Generic[_Item]):
         self._create = create
         self._idle: list[_Item] = []
 
+    def take(self) -> _Item:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            pass
+        return self._create()
+
+    def give_back(self, item: _Item) -> None:
+        self._idle.append(item)
+
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[_Item]:
-        try:
-            item = self._idle.pop()
-        except IndexError:
-            item = None
-        if item is None:
-            item = self._create()
+        item = self.take()
         try:
             yield item
         finally:
-            self._idle.append(item)
+            self.give_back(item)

@@ -27,6 +27,7 @@ MAX_FILES = 10_000
 
 _ELF_MAGIC = b"\x7fELF"
 _PARAMS_MAGIC = (0xF7E58D4F05049CB7).to_bytes(8, "little")
+_COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
 _BEFORE_JSON = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"
 """Byte order marks and white space, in UTF-8 and UTF-16."""
 _CHUNK_BYTES = 1 << 20
@@ -48,6 +49,14 @@ class _File:
         return pathlib.PurePosixPath(self.name)
 
 
+class _BoundedHeader(tarfile.TarInfo):
+    def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:
+        """tarfile's hook for subclasses. It reads an extended header whole, before we could count its size."""
+        if not self.isfile() and self.size > _CHUNK_BYTES:
+            raise Error(f"The archive is damaged: it has a header of {self.size:,} bytes.")
+        return super()._proc_member(tar)  # type: ignore[misc]
+
+
 def read_members(source: Source, *, exact: bool = False) -> dict[str, bytes]:
     """The members under their standard names. Some may be missing.
 
@@ -67,7 +76,8 @@ def read_members(source: Source, *, exact: bool = False) -> dict[str, bytes]:
     except _DAMAGE as error:
         if isinstance(error, OSError) and error.filename is not None:
             raise Error(f"Cannot read '{error.filename}': {error.strerror}.") from error
-        raise Error(f"{label} is a truncated or damaged archive: {error}.") from error
+        cause = str(error).partition(":\n")[0]  # tarfile goes on to list each compression that it tried.
+        raise Error(f"{label} is a truncated or damaged archive: {cause}.") from error
 
 
 def write_members(path: str | os.PathLike[str], members: Mapping[str, bytes]) -> None:
@@ -98,7 +108,7 @@ def _files(source: Source, label: str) -> Iterator[_File]:
             yield _File(LAYER_BINARY, size_bytes, stream)
         elif head.startswith(b"PK\x03\x04"):
             yield from _zip_files(stream)
-        elif is_tar or tarfile.is_tarfile(stream):
+        elif is_tar or head.startswith(_COMPRESSED) or tarfile.is_tarfile(stream):
             yield from _tar_files(stream)
         else:
             raise Error(
@@ -127,7 +137,7 @@ def _zip_files(stream: IO[bytes]) -> Iterator[_File]:
 
 
 def _tar_files(stream: IO[bytes]) -> Iterator[_File]:
-    with tarfile.open(fileobj=stream) as tar:
+    with tarfile.open(fileobj=stream, tarinfo=_BoundedHeader) as tar:
         for info in tar:
             member = tar.extractfile(info) if info.isfile() else None
             yield _File(info.name if member else "", info.size, member or io.BytesIO())

@@ -13,12 +13,13 @@ def arrange(inputs: Sequence[Tensor], /, *values: object, **named: object) -> li
     """Arguments by position and by name, as compact arrays in input order."""
     if len(values) > len(inputs):
         raise Error(f"The model takes {len(inputs)} input(s), {_listed(inputs)}; got {len(values)}.")
-    if named or len(values) < len(inputs):
-        given = {tensor.name: value for tensor, value in zip(inputs, values, strict=False)}
-        if twice := given.keys() & named.keys():
-            raise Error(f"Input '{twice.pop()}' is given both by position and by name.")
-        return list(map(conform, inputs, in_order(inputs, given | named)))
-    return list(map(conform, inputs, values))
+    if len(values) == len(inputs) and not named:
+        return list(map(conform, inputs, values))
+    for tensor, value in zip(inputs, values, strict=False):
+        if tensor.name in named:
+            raise Error(f"Input '{tensor.name}' is given both by position and by name.")
+        named[tensor.name] = value
+    return list(map(conform, inputs, in_order(inputs, named)))
 
 
 def in_order(inputs: Sequence[Tensor], named: Mapping[str, object]) -> list[object]:
@@ -40,7 +41,7 @@ def unknown_input(inputs: Sequence[Tensor], key: object) -> Error:
 
 def conform(tensor: Tensor, value: object) -> np.ndarray:
     """`value` as a compact array for that input. It is copied only if it has to be."""
-    array = samples.as_array(value, tensor)
+    array = value if type(value) is np.ndarray else samples.as_array(value, tensor)
     if array.shape != tensor.shape:
         raise samples.mismatch(array, tensor)
     return samples.converted(array, tensor)

@@ -3,8 +3,6 @@
 import contextlib
 import enum
 import functools
-import operator
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -20,11 +18,10 @@ from hybrid.runtime.arguments import arrange, in_order
 from hybrid.runtime.blueprint import open_blueprint
 from hybrid.runtime.context import Context, Recipe, inference_runner
 from hybrid.runtime.layout import plan_layout
+from hybrid.runtime.threads import thread_count
 from hybrid.runtime.timing import Event, run_timed
 from tvm_ext import cpus
 from tvm_ext.errors import Error
-
-MAX_THREADS = 1024
 
 
 class Omitted(enum.Enum):
@@ -125,14 +122,8 @@ class Executor:
 
 def _call_pooled(contexts: Pool[Context], inputs: Sequence[Tensor], /, *values: object, **named: object) -> Any:
     arrays = arrange(inputs, *values, **named)
-    with contexts.borrowed() as context:
+    context = contexts.take()  # `borrowed` would add a microsecond, which some models do not take in all.
+    try:
         return context.call(*arrays)
-
-
-def thread_count(threads: int | None) -> int:
-    """The number asked for, or the cores that the process may use."""
-    if threads is None:
-        return len(os.sched_getaffinity(0))
-    if isinstance(threads, bool) or not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
-        raise Error(f"threads must be a whole number from 1 to {MAX_THREADS}; got {threads!r}.")
-    return operator.index(threads)
+    finally:
+        contexts.give_back(context)

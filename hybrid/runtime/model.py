@@ -40,6 +40,7 @@ class Model:
         self.contents = contents
         self.executor = Executor(contents, cpu=cpu, threads=threads)
         self._options = cpu, threads
+        self._input_names = tuple(tensor.name for tensor in contents.inputs)
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -87,7 +88,8 @@ class Model:
 
     def run(self, inputs: Mapping[str, object]) -> list[np.ndarray]:
         """The outputs, in order, for a dict of arrays by input name."""
-        result = self.executor.call(*in_order(self.executor.inputs, inputs))
+        is_ordered = type(inputs) is dict and tuple(inputs) == self._input_names
+        result = self.executor.call(*(inputs.values() if is_ordered else in_order(self.executor.inputs, inputs)))
         return list(result) if type(result) is tuple else [result]
 
     def map(self, samples: Samples) -> Any:

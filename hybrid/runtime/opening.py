@@ -6,8 +6,8 @@ from hybrid.archive import reading
 from hybrid.archive.container import LIBRARY, Source
 from hybrid.archive.contents import Contents
 from hybrid.graph.samples import Samples
-from hybrid.runtime.executor import thread_count
 from hybrid.runtime.model import Model
+from hybrid.runtime.threads import thread_count
 from tvm_ext import cpus
 from tvm_ext.formats.library import read_library
 from tvm_ext.handlers import handlers_kept

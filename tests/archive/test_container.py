@@ -1,4 +1,5 @@
 import codecs
+import gzip
 import io
 import os
 import tarfile
@@ -95,6 +96,13 @@ def test_a_member_past_the_limit_is_refused_before_it_is_read():
     info.size = container.MAX_UNPACKED_BYTES + 1
     with pytest.raises(hybrid.Error, match="limit of 8 GiB"):
         hybrid.inspect(info.tobuf(tarfile.GNU_FORMAT) + bytes(2048))
+
+
+def test_a_huge_extended_header_is_refused_before_it_is_read():
+    info = tarfile.TarInfo("header")
+    info.type, info.size = tarfile.XHDTYPE, 1 << 32
+    with pytest.raises(hybrid.Error, match="header of 4,294,967,296 bytes"):
+        hybrid.inspect(gzip.compress(info.tobuf(tarfile.GNU_FORMAT) + bytes(2048)))
 
 
 def test_a_named_pipe_is_refused_without_waiting_for_a_writer(tmp_path):

@@ -65,6 +65,15 @@ def test_an_archive_built_for_another_cpu_runs_here(digits, tmp_path):
     assert hybrid.load(tmp_path / "board.tar.gz").map(IMAGES).tobytes() == digits.map(IMAGES).tobytes()
 
 
+def test_a_board_archive_with_no_llvm_layer_needs_no_emulator(tmp_path, monkeypatch):
+    model = networks.echo()
+    model.save(tmp_path / "board.tar", cpu="neon")
+    members = members_of(tmp_path / "board.tar")
+    del members["hybrid.json"]
+    monkeypatch.setenv("PATH", "")
+    assert_match(hybrid.load(tar_of(members))(*networks.echo_inputs()), model(*networks.echo_inputs()))
+
+
 def test_one_layer_binary_is_a_model():
     model = networks.echo()
     bare = hybrid.load(bytes(model.contents.binaries["echo"].raw))

@@ -98,6 +98,14 @@ def test_what_is_no_model_is_refused(way_in, source):
         getattr(hybrid, way_in)(source)
 
 
+@pytest.mark.parametrize(("quota", "threads"), [("max 100000", 16), ("250000 100000", 3), ("1000 100000", 1)])
+def test_the_default_threads_keep_within_a_containers_quota(monkeypatch, tmp_path, quota, threads):
+    (tmp_path / "cpu.max").write_text(quota)
+    monkeypatch.setattr("hybrid.runtime.threads.CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(16))
+    assert networks.affine().threads == threads
+
+
 def test_an_operator_that_we_lack_is_named():
     with pytest.raises(hybrid.Error, match="Frobnicate"):
         hybrid.compile(chain(["Frobnicate"]))
