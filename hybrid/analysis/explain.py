@@ -16,6 +16,7 @@ from hybrid.analysis.subject import contents_of, is_opaque
 from hybrid.analysis.work import multiply_adds, total_multiply_adds
 from hybrid.archive.contents import Contents
 from hybrid.archive.layer_metadata import MLIP
+from hybrid.graph import Node, ops
 from hybrid.graph.network import Layer, Network
 
 if TYPE_CHECKING:
@@ -77,6 +78,8 @@ class Explanation(Report):
     layers: tuple[LayerRow, ...]
     offloaded_share: float | None
     """Of the multiply-adds. None if there are none, or if compiled code hides some."""
+    precision_shares: dict[str, float]
+    """The share of the known multiply-adds in each precision."""
     boundaries: tuple[Boundary, ...]
     host_groups: tuple[HostGroup, ...]
     advice: tuple[Advice, ...]
@@ -97,6 +100,9 @@ class Explanation(Report):
             "Multiply-adds offloaded": "n/a" if self.offloaded_share is None else units.percent(self.offloaded_share),
             "Boundaries, per call": f"{crossing}, {conversions}",
         }
+        if len(self.precision_shares) > 1:
+            shares = (f"{units.percent(share)} {precision}" for precision, share in self.precision_shares.items())
+            facts["Multiply-adds by precision"] = ", ".join(shares)
         yield Facts(facts)
         yield Notes("Advice", [each.message for each in self.advice])
         yield Notes("Notes", self.notes)
@@ -152,6 +158,7 @@ def explain(model: "Model | Contents") -> Explanation:
         rows=rows,
         layers=layers,
         offloaded_share=offloaded / sum(known) if any(known) and len(known) == len(layers) else None,
+        precision_shares=_precision_shares(network),
         boundaries=tuple(each for layer in network.layers if layer.kind == "mrvl" for each in _boundaries(layer)),
         host_groups=_host_groups(network, rows),
         advice=advise(network),
@@ -160,11 +167,14 @@ def explain(model: "Model | Contents") -> Explanation:
     )
 
 
+def _nodes(layers: Iterable[Layer]) -> Iterator[Node]:
+    return (node for layer in layers for node in layer.graph.nodes)
+
+
 def _rows(network: Network) -> tuple[Row, ...]:
     work = collections.Counter[str]()
-    for layer in network.layers:
-        for node in layer.graph.nodes:
-            work[node.name] += multiply_adds(node)
+    for node in _nodes(network.layers):
+        work[node.name] += multiply_adds(node)
     rows = [Row(**msgspec.structs.asdict(each), multiply_adds=work[each.node] or None) for each in network.placements]
     described = {row.layer for row in rows}
     unknown = [layer for layer in network.layers if is_opaque(layer) and layer.name not in described]
@@ -190,6 +200,13 @@ def _layer_rows(network: Network, rows: Sequence[Row]) -> tuple[LayerRow, ...]:
     )
 
 
+def _precision_shares(network: Network) -> dict[str, float]:
+    work = collections.Counter[str]()
+    for node in _nodes(network.layers):
+        work[node.precision] += multiply_adds(node)
+    return {precision: count / work.total() for precision, count in work.most_common() if count}
+
+
 def _boundaries(layer: Layer) -> Iterator[Boundary]:
     for outer, inner in zip(layer.inputs, layer.graph.inputs, strict=True):
         yield Boundary(layer.name, "in", outer.name, _conversion(outer.dtype, inner.dtype), inner.size_bytes)
@@ -203,8 +220,7 @@ def _conversion(before: str, after: str) -> str | None:
 
 def _host_groups(network: Network, rows: Sequence[Row]) -> tuple[HostGroup, ...]:
     """An offloaded node counts too if part of it runs on the host."""
-    host_layers = [layer for layer in network.layers if layer.kind == "llvm"]
-    in_part = {name for layer in host_layers for node in layer.graph.nodes for name in node.sources}
+    in_part = {name for node in _nodes(x for x in network.layers if x.kind == "llvm") for name in node.sources}
     on_host = [row for row in rows if row.reason and (row.kind == "llvm" or row.node in in_part)]
     by_reason = grouped(on_host, lambda row: row.reason or "")
     groups = [
@@ -219,6 +235,8 @@ def _notes(contents: Contents) -> Iterator[str]:
         yield contents.refusal
     if opaque := sum(map(is_opaque, contents.network.layers)):
         yield f"Operators and multiply-adds are unknown in {units.plural(opaque, 'layer')} of compiled code."
+    if foreign := [node.op.op_type for node in _nodes(contents.network.layers) if isinstance(node.op, ops.Foreign)]:
+        yield f"Multiply-adds are not counted in operators that have no kernel of ours: {_tally(foreign)}."
     vendors = [
         layer.name
         for layer in contents.layers

@@ -37,6 +37,9 @@ def test_multiply_adds_are_those_of_the_source(digits):
     assert {row.node: row.multiply_adds for row in digits.rows if row.multiply_adds} == expected
     partly = explained(hybrid.demo.MODEL, host=["classifier"])
     assert partly.offloaded_share == pytest.approx(1 - expected["classifier"] / sum(expected.values()))
+    assert partly.precision_shares == pytest.approx(
+        {"fp16": partly.offloaded_share, "fp32": 1 - partly.offloaded_share}
+    )
 
 
 def test_alternating_layers_show_what_their_boundaries_cost():
