@@ -63,3 +63,8 @@ def test_relative_links_lead_to_files(page):
     ]
     files = [target.partition("#")[0] for target in targets if "://" not in target]
     assert [file for file in files if not (page.parent / file).exists()] == []
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs" / "README.md").read_text()
+    assert [page.name for page in PAGES if page.name != "README.md" and f"({page.name})" not in index] == []
