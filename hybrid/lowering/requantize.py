@@ -1,6 +1,7 @@
 """From int32 accumulators to codes, in the cheapest form that is exact."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -41,31 +42,20 @@ def requantizer(
     `span` is the least and the greatest accumulator. Giving it spends some compile time on a faster form.
     """
     zero_point, (low, high) = fixed_point.quantization_of(node.output).zero_point, code_range(node)
-    mantissa, shift, *ends = np.broadcast_arrays(
-        *(np.atleast_1d(v).astype(np.int64) for v in (*multiplier, *(span or ())))
-    )
+    columns = (np.atleast_1d(values).astype(np.int64) for values in (*multiplier, *(span or ())))
+    mantissa, shift, *ends = np.broadcast_arrays(*columns)
 
-    def codes(term: Callable[[Term, int], Term], high_half: int | None) -> Callable[[Term], Codes]:
+    def to_codes(term: Callable[[Term, int], Term], high_half: int | None = None) -> Callable[[Term], Codes]:
         return lambda x: Codes(lambda moved: term(x, zero_point + moved), low, high, high_half)
 
-    if ends and isa.fuses_multiply_add and (np.abs(ends) << np.maximum(shift, 0)).max() < 2**31:
-        (least, most), levels = ends, (low - zero_point, high - zero_point)
-        if low >= zero_point or least.min() >= 0:
-            if line := fit_line(mantissa, shift, least, most, *levels):
-                return Requantizer(line.offset, codes(lambda x, zero: _follow(line, x, zero), _ROUNDER_HIGH_HALF))
-        elif (above := fit_line(mantissa, shift, 0 * most, np.maximum(most, 0), *levels)) and (
-            below := fit_line(mantissa, shift, np.minimum(least, -1), 0 * least - 1, *levels)
-        ):
-            if (np.stack(ends) + above.offset).max() < 2**31:
-                return Requantizer(
-                    above.offset, codes(lambda x, z: _follow_both(above, below, x, z), _ROUNDER_HIGH_HALF)
-                )
+    if ends and isa.fuses_multiply_add and (lines := _fit(mantissa, shift, *ends, low - zero_point, high - zero_point)):
+        return Requantizer(lines[0].offset, to_codes(functools.partial(_follow, lines), _ROUNDER_HIGH_HALF))
 
     def literal(x: Term, zero: int) -> Term:
         rescaled = rescale(x, mantissa, shift, keeps_negatives=low < zero_point)
-        return (rescaled if shift.max() < 0 else rescaled.at_most(2**30).at_least(-(2**30))) + zero
+        return (rescaled if shift.max() < 0 else rescaled.clamp(-(2**30), 2**30)) + zero
 
-    return Requantizer(0 * shift, codes(literal, None))
+    return Requantizer(0 * shift, to_codes(literal))
 
 
 def rescale(x: Term, mantissa: ArrayLike, shift: ArrayLike, *, keeps_negatives: bool = True) -> Term:
@@ -79,11 +69,26 @@ def rescale(x: Term, mantissa: ArrayLike, shift: ArrayLike, *, keeps_negatives: 
     return (product < 0).select(-rounded, rounded) if keeps_negatives else rounded
 
 
-def _follow(line: Line, x: Term, zero_point: int) -> Term:
-    return x.view("float32").apply("multiply_add", line.slope, line.base + zero_point).view("int32")
+def _fit(
+    mantissa: np.ndarray, shift: np.ndarray, least: np.ndarray, most: np.ndarray, low: int, high: int
+) -> list[Line]:
+    """One line, or none. Ties go away from zero, so negative results that are kept need a second line."""
+    if (np.maximum(-least, most) >= 2**31 >> np.maximum(shift, 0)).any():
+        return []
+    if low >= 0:
+        return [line] if (line := fit_line(mantissa, shift, least, most, low, high)) else []
+    above = fit_line(mantissa, shift, np.maximum(least, 0), np.maximum(most, 0), low, high)
+    below = above and fit_line(mantissa, shift, np.minimum(least, -1), np.minimum(most, -1), low, high)
+    if not above or not below or max(np.abs(end + above.offset).max() for end in (least, most, 0)) >= 2**31:
+        return []
+    return [above, below]
 
 
-def _follow_both(above: Line, below: Line, x: Term, zero_point: int) -> Term:
-    """Ties go away from zero, so negative values follow a line of their own."""
-    negative = _follow(below, x + (below.offset - above.offset), zero_point)
-    return (x < above.offset).select(negative, _follow(above, x, zero_point))
+def _follow(lines: list[Line], x: Term, zero_point: int) -> Term:
+    """`x` has the first line's offset added."""
+
+    def along(line: Line) -> Term:
+        real = (x + (line.offset - lines[0].offset)).view("float32")
+        return real.apply("multiply_add", line.slope, line.base + zero_point).view("int32")
+
+    return along(lines[0]) if len(lines) == 1 else (x < lines[0].offset).select(along(lines[1]), along(lines[0]))

@@ -20,8 +20,9 @@ _Block = list[Value | Callable[[], Statement]]
 
 ALIGNMENT = 64
 
-# TVM substitutes each bound variable into the expressions that use it, which takes exponential time on a deep
-# formula. A value whose expansion is larger than this goes through a register cell instead, which LLVM removes.
+# TVM simplifies each expression that is bound to a variable, with earlier ones substituted. That takes exponential
+# time on a deep formula and fails on some constants. So only loads and short indices are bound; other values go
+# through a register cell, which takes longer to write but which LLVM removes.
 _LARGEST_BINDING = 8
 
 
@@ -154,7 +155,7 @@ class Builder:
 
     def _name(self, value: Value) -> Statement:
         expr = value.expr
-        if value.weight <= _LARGEST_BINDING:
+        if value.is_load or (value.dtype == "int64" and value.lanes == 1 and value.weight <= _LARGEST_BINDING):
             value.expr = tirx.Var("v", expr.ty)
             return tirx.Bind(value.expr, expr)
         cell = self._cell(value.dtype, value.lanes)

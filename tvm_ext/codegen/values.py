@@ -49,13 +49,13 @@ def _comparison(node: Callable[..., Expr]) -> Callable[..., Value]:
 class Value:
     """One result, computed where it is defined. Integer `//` and `%` truncate, as the CPU's do."""
 
-    __slots__ = ("builder", "dtype", "epoch", "expr", "lanes", "make", "operands", "uses", "weight")
+    __slots__ = ("builder", "dtype", "epoch", "expr", "is_load", "lanes", "make", "operands", "uses", "weight")
 
     def __init__(
         self, builder: Builder, dtype: str, lanes: int, make: Callable[..., Expr], operands: Sequence[Value] = ()
     ) -> None:
         self.builder, self.dtype, self.lanes, self.make, self.operands = builder, dtype, lanes, make, operands
-        self.epoch, self.uses, self.weight = builder.epoch, 0, 1
+        self.epoch, self.uses, self.weight, self.is_load = builder.epoch, 0, 1, False
         self.expr: Expr = None
 
     __add__ = __radd__ = _operator(tirx.Add, neutral=0)
@@ -120,7 +120,11 @@ class Value:
         return self.builder.define(dtype, lanes, lambda x: tirx.reinterpret(vector_type(dtype, lanes), x), self)
 
     def broadcast(self, lanes: int) -> Value:
-        return self if lanes == 1 else self.builder.define(self.dtype, lanes, lambda x: tirx.Broadcast(x, lanes), self)
+        if lanes == 1:
+            return self
+        repeated = self.builder.define(self.dtype, lanes, lambda x: tirx.Broadcast(x, lanes), self)
+        repeated.is_load = self.is_load
+        return repeated
 
     def call(self, intrinsic: str, *others: Value, dtype: str | None = None) -> Value:
         """An LLVM intrinsic of this value and others. The result has as many bits as this value."""
@@ -192,8 +196,9 @@ class Pointer:
 
     def load(self, dtype: str, lanes: int = 1) -> Value:
         size = lanes * itemsize(dtype)
-        read = self.base.builder.define("uint8", size, lambda at: self._bytes(at, size), self.base)
-        return read.view(dtype)
+        read = self.base.builder.define("uint8", size, lambda at: self._bytes(at, size), self.base).view(dtype)
+        read.is_load = True
+        return read
 
     def store(self, value: Value) -> None:
         raw = value.view("uint8")
