@@ -158,8 +158,11 @@ class Builder:
         if value.is_load or (value.dtype == "int64" and value.lanes == 1 and value.weight <= _LARGEST_BINDING):
             value.expr = tirx.Var("v", expr.ty)
             return tirx.Bind(value.expr, expr)
-        cell = self._cell(value.dtype, value.lanes)
+        cell = self._cell("int32" if value.dtype == "bool" else value.dtype, value.lanes)
         value.expr, value.weight = tirx.BufferLoad(cell, [literal(0)]), 1
+        if value.dtype == "bool":  # TVM stores and loads bool vectors in different widths
+            value.expr = tirx.NE(value.expr, literal(0, "int32", value.lanes))
+            expr = tirx.Cast(vector_type("int32", value.lanes), expr)
         return tirx.BufferStore(cell, expr, [literal(0)])
 
     def _known(self, expr: Expr, dtype: str, lanes: int) -> Value:

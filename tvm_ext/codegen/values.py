@@ -37,6 +37,10 @@ def _operator(node: Callable[..., Expr], *, swap: bool = False, neutral: int | N
         if not isinstance(other, Value) and other == neutral and not self.is_float:
             return self
         operands = (self.like(other), self) if swap else (self, self.like(other))
+        if self.dtype in ("uint32", "uint64") and node in (tirx.Add, tirx.Sub, tirx.Mul):
+            # TVM promises LLVM that these never wrap, which would rule out even a negation.
+            signed = [operand.view(self.dtype[1:]) for operand in operands]
+            return self.builder.define(self.dtype[1:], self.lanes, node, *signed).view(self.dtype)
         return self.builder.define(self.dtype, self.lanes, node, *operands)
 
     return apply
