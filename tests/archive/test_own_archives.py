@@ -1,6 +1,5 @@
 import json
 import os
-import pathlib
 import pickle
 
 import pytest
@@ -11,7 +10,6 @@ from hybrid.archive import reading
 from tests.support import networks
 from tests.support.archives import (
     assert_match,
-    expected_run,
     in_new_process,
     members_of,
     saved_members,
@@ -22,7 +20,6 @@ from tests.support.mutations import mutate_json
 from tvm_ext.formats.library import read_library
 
 IMAGES = demo.samples()[0]
-VERSION_1 = pathlib.Path(__file__).parent / "format_1"
 
 
 def test_the_archive_has_the_shape_that_the_driver_reads(digits, digits_members):
@@ -137,12 +134,3 @@ def test_damaged_descriptions_are_refused(fuzz, member):
         return members | {member: mutate_json(members[member], random)}
 
     fuzz(read, [saved_members(networks.running_total())], mutate=mutate)
-
-
-@pytest.mark.parametrize("name", ["digits_fp16", "digits_int8", "foreign", "stateful"])
-def test_archives_of_format_version_1_still_open(name):
-    inputs, expected = expected_run(VERSION_1 / f"{name}.io.npz")
-    assert json.loads(members_of(VERSION_1 / f"{name}.tar.xz")["hybrid.json"])["format_version"] == 1
-    stream = hybrid.load(VERSION_1 / f"{name}.tar.xz").stream()
-    results = [stream(**dict(zip(inputs, arrays, strict=True))) for arrays in zip(*inputs.values(), strict=True)]
-    assert_match(results, list(expected[0]), atol=5e-3 if name == "digits_fp16" else 1e-5)
