@@ -16,6 +16,8 @@ from hybrid.importers import foreign
 
 RANDOM = re.compile("test_(bernoulli|random|multinomial|training_dropout(?!_zero_ratio))")
 KEPT_TYPES = re.compile(r"bool|u?int(8|16|32|64)|b?float(16|32|64)")
+ROUNDING = 1e-5
+"""Some cases expect the very rounding error of NumPy. A miss by less than this fails, but is not called wrong."""
 
 
 @dataclasses.dataclass
@@ -70,16 +72,17 @@ def _shape_operands(model):
 
 
 def run(case):
-    """One of "native", "reference", "refused" and "wrong", and a detail."""
+    """An outcome and a detail. "native" and "reference" pass; "refused", "imprecise" and "wrong" do not."""
     shapes = {name: array.shape for name, array in case.inputs.items()}
     try:
         model = hybrid.compile(case.model, shapes=shapes, precision="fp32", rules="extended", threads=1)
         results = model.run(case.inputs)
     except hybrid.Error as error:
         return "refused", str(error)
-    for result, expected in zip(results, case.outputs, strict=True):
-        if difference := _difference(case, result, expected):
-            return "wrong", difference
+    for outcome, atol in (("wrong", max(case.atol, ROUNDING)), ("imprecise", case.atol)):
+        for result, expected in zip(results, case.outputs, strict=True):
+            if difference := _difference(result, expected, case.rtol, atol):
+                return outcome, difference
     operators = [node.op for layer in model.network.layers for node in layer.graph.nodes]
     reasons = [
         f"{op.op_type}: {op.fallback_reason}" for op in operators if isinstance(op, ops.Foreign) and op.fallback_reason
@@ -87,13 +90,11 @@ def run(case):
     return ("reference", reasons[0]) if reasons else ("native", "")
 
 
-def _difference(case, result, expected):
+def _difference(result, expected, rtol, atol):
     if (result.shape, result.dtype) != (expected.shape, expected.dtype):
         return f"{result.dtype}{list(result.shape)} instead of {expected.dtype}{list(expected.shape)}"
     if "float" in expected.dtype.name:
-        # ONNX's own runner widens the tolerance for bfloat16 in the same way.
-        rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
-        close = np.isclose(result.astype(float), expected.astype(float), rtol, case.atol, equal_nan=True)
+        close = np.isclose(result.astype(float), expected.astype(float), rtol, atol, equal_nan=True)
     else:
         close = result == expected
     return "" if close.all() else f"{result[~close][:3]} instead of {expected[~close][:3]}"

@@ -2,8 +2,6 @@
 
 import math
 
-from onnx import helper
-
 from hybrid.graph import Tensor
 from hybrid.importers.onnx.source_node import expect
 from hybrid.importers.relax.call import Call, Value, converts, integers
@@ -48,11 +46,9 @@ def _running_sum(call: Call, x: Tensor) -> Tensor:
     return call.onnx("CumSum", x, integers(call["axis"] or 0), exclusive=int(call["exclusive"]))
 
 
-def _top(call: Call, x: Tensor, count: int, largest: bool) -> tuple[Tensor, Tensor]:
-    values = call.scope.values
-    values.update(x=x, k=integers([count if count > 0 else x.shape[call["axis"]]]))
-    call.scope.convert(helper.make_node("TopK", ["x", "k"], ["top", "at"], axis=call["axis"], largest=int(largest)))
-    return values["top"], values["at"]
+def _top(call: Call, x: Tensor, count: int, largest: bool) -> list[Tensor]:
+    k = integers([count if count > 0 else x.shape[call["axis"]]])
+    return call.scope.apply_all("TopK", 2, x, k, axis=call["axis"], largest=int(largest))
 
 
 @converts("topk")

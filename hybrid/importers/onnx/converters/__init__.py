@@ -1,6 +1,7 @@
 """One module for each family of ONNX operators. Importing a module registers its converters."""
 
 from hybrid.importers.onnx.converters import (  # noqa: F401
+    composites,
     constants,
     control_flow,
     einsum,
@@ -13,7 +14,9 @@ from hybrid.importers.onnx.converters import (  # noqa: F401
     quantized,
     recurrent,
     reduction,
+    resampling,
     resize,
     sequences,
+    spectral,
     windows,
 )
