@@ -22,6 +22,7 @@ from hybrid.graph.network import Network
 from hybrid.graph.samples import Samples
 from hybrid.runtime.model import Model
 from tvm_ext.errors import Error
+from tvm_ext.handlers import handlers_kept
 
 OWN_ERROR_SAMPLES = 16
 """A node's own error is rounding, which differs little between samples, so it is measured on the first ones only."""
@@ -108,6 +109,7 @@ class Comparison(Report):
         yield Notes("Notes", self.notes)
 
 
+@handlers_kept()
 def compare(model: Model, samples: Samples, reference: Any = None) -> Comparison:
     """Runs the model and its float source on each sample. `reference` is that source, needed only after `load`.
 

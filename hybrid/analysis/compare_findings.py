@@ -10,7 +10,7 @@ import numpy as np
 from hybrid.analysis.compare_pairing import Pairing, is_conversion
 from hybrid.compiler import int8, int8_hazards
 from hybrid.compiler.half_range import HALF_MAX
-from hybrid.compiler.rules import Links
+from hybrid.compiler.links import Links
 from hybrid.compiler.statistics import Summary
 from hybrid.graph import Node, Tensor, ops
 
@@ -114,7 +114,7 @@ class Evidence:
                     yield Finding(
                         "shared_scale",
                         name,
-                        f"{name!r} joins values up to {summary.peak:.3g} with {part.name!r}, which reaches "
+                        f"{name!r} joins values up to {summary.peak:.3g} with {self._links.label(part)}, which reaches "
                         f"{self._summaries[part].peak:.3g} and so keeps {steps:.2g} of int8's 255 steps. {cure}",
                     )
         steps = int8_hazards.median_of_live(np.maximum(-summary.lows, summary.highs)) / step

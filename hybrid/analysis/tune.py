@@ -22,6 +22,7 @@ from hybrid.runtime.executor import thread_count
 from hybrid.runtime.model import Model
 from tvm_ext import cpus
 from tvm_ext.errors import Error
+from tvm_ext.handlers import handlers_kept
 
 MOST_RETURNS = 6
 """How many of the nodes that the search took out of int8 are tried in it again, the costliest first."""
@@ -31,6 +32,7 @@ _COST_OF_ANY_NODE = 0.01
 Metric = Callable[[Model], float]
 
 
+@handlers_kept()
 def tune(
     source: Any,
     calibration: Samples,

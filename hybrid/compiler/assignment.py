@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 
 from hybrid.compiler import int8, int8_hazards
 from hybrid.compiler.half_range import beyond_half
+from hybrid.compiler.links import Links, is_layout_change
 from hybrid.compiler.options import Options
 from hybrid.compiler.placement import Placer, Split
 from hybrid.compiler.prepared import Prepared
-from hybrid.compiler.rules import HEAVY, Links
+from hybrid.compiler.rules import HEAVY
 from hybrid.graph import Node, Precision, ops
 from tvm_ext.errors import Error
 
@@ -53,11 +54,6 @@ def assign(prepared: Prepared, options: Options) -> Assignment:
     return Assignment(split, precisions, notes, prepared.ranges and prepared.ranges.for_nodes(calibrated))
 
 
-def _is_follower(node: Node) -> bool:
-    """Whether it is a change of layout that we added. No option can name it."""
-    return not node.sources and isinstance(node.op, ops.Transpose | ops.Reshape) and int8.has_form(node)
-
-
 def _int8_candidates(prepared: Prepared, options: Options) -> tuple[set[Node], dict[Node, str]]:
     """The float nodes that are to be int8 if they can, and the reason for each that cannot."""
     graph, ranges = prepared.graph, prepared.ranges
@@ -97,10 +93,10 @@ def _lone(split: Split, quantized: Collection[Node]) -> set[Node]:
 
 
 def _follow_neighbours(split: Split, precisions: dict[Node, Precision]) -> None:
-    """A follower takes the precision of its operand, or at the start of a layer the widest of its readers."""
+    """No option can name our changes of layout. Each takes its operand's precision, or else its widest reader's."""
     links = Links(split.graph)
     region = {node: number for number, nodes in split.regions.items() for node in nodes}
-    followers = list(filter(_is_follower, split.graph.nodes))
+    followers = [node for node in split.graph.nodes if is_layout_change(node) and int8.has_form(node)]
 
     def take(node: Node, neighbours: Sequence[Node | None]) -> None:
         near = [other for other in neighbours if other and region.get(other) == region.get(node)]

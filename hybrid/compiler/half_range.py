@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from hybrid.compiler.links import Links
 from hybrid.compiler.rules import HEAVY, WEIGHTED, operator_name
 from hybrid.graph import Graph, Node, Tensor, ops
 
@@ -26,8 +27,9 @@ class _Excess:
 
 def beyond_half(graph: Graph, peaks: Mapping[Tensor, float]) -> dict[Node, str]:
     """The reason for each such node. `peaks` holds the largest magnitudes that calibration saw, if there was any."""
+    label = Links(graph).label
     excess = {
-        tensor: _Excess(peak, f"calibration saw {peak:.3g} in {tensor.name!r}")
+        tensor: _Excess(peak, f"calibration saw {peak:.3g} in {label(tensor)}")
         for tensor, peak in peaks.items()
         if peak > HALF_MAX
     }

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hybrid.compiler.rules import HEAVY, Links, operator_name
+from hybrid.compiler.links import Links
+from hybrid.compiler.rules import HEAVY, operator_name
 from hybrid.compiler.statistics import Summary
 from hybrid.graph import Graph, Node, Quantization, Tensor, constant, fixed_point, ops
 
@@ -117,7 +118,7 @@ class Ranges:
         """These ranges, given the nodes that are int8: a tensor that one of them only selects from takes its range."""
         result = copy.copy(self)
         result._shared = {}
-        for node in reversed(dict.fromkeys(self.links.producers.values())):
+        for node in reversed(self.links.nodes):
             if node in nodes and selects(node.op):
                 owner = result._shared.get(node.output, node.output)
                 operands = (t for t in node.inputs if t.is_float and self.links.only_reader(t))

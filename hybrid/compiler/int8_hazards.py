@@ -13,17 +13,20 @@ FEWEST_STEPS = 8
 """What the median channel and the median sample must span, of int8's 255 steps."""
 FEWEST_STEPS_OF_A_PART = 16
 """What each operand of a concat, and the result of a slice, must span."""
+MOST_NOISE_STEPS = 6
+"""What the rounding of its operand may typically do to the median channel of a convolution's result."""
 _ENOUGH_ROWS = 16
 _LARGEST_SUM = 2**31 - 1
 
 
 def obstacle(node: Node, ranges: int8.Ranges) -> str | None:
     """Why a float node cannot be int8 even on request."""
+    label = ranges.links.label
     if not int8.has_form(node):
         return f"calibration has no int8 form of {operator_name(node.op)}"
     for tensor in _activations(node):
         if not ranges.summary(tensor).is_finite:
-            return f"int8 needs finite values, and {tensor.name!r} has others"
+            return f"int8 needs finite values, and {label(tensor)} has others"
     if isinstance(node.op, WEIGHTED) and not all(np.isfinite(np.asarray(t.data)).all() for t in node.inputs[1:]):
         return "int8 needs finite weights"
     if _largest_sum(node, ranges) > _LARGEST_SUM:
@@ -33,16 +36,21 @@ def obstacle(node: Node, ranges: int8.Ranges) -> str | None:
 
 def losses(graph: Graph, ranges: int8.Ranges) -> dict[Node, str]:
     """The nodes that make or read a tensor whose values one int8 scale would wipe out."""
-    fragile: dict[Tensor, str] = {}
+    fragile, label = dict[Tensor, str](), ranges.links.label
     tensors = dict.fromkeys(t for node in graph.nodes if int8.has_form(node) for t in _activations(node))
     for tensor in tensors:
         if loss := _loss_within(tensor, ranges):
             fragile[tensor] = loss
     for node in filter(int8.has_form, graph.nodes):
+        if (noise := _amplified_steps(node, ranges)) > MOST_NOISE_STEPS and node.inputs[0] not in fragile:
+            x = node.inputs[0]
+            fragile[x] = (
+                f"rounding {label(x)} would move the results of {node.name!r} by {noise:.2g} of int8's 255 steps"
+            )
         for whole, part in _shared_scales(node):
             steps = _steps(_width(ranges, part), _width(ranges, whole))
             if 0 < steps < FEWEST_STEPS_OF_A_PART:
-                fragile[whole] = f"{part.name!r} would keep {steps:.2g} of int8's 255 steps within {whole.name!r}"
+                fragile[whole] = f"{label(part)} would keep {steps:.2g} of int8's 255 steps within {label(whole)}"
     for node in graph.nodes:
         # Moving values about hides their channels from us, but mends nothing.
         moves = isinstance(node.op, ops.Movement) and not isinstance(node.op, ops.Slice)
@@ -86,13 +94,24 @@ def _steps(span: float, width: float) -> float:
 
 
 def _loss_within(tensor: Tensor, ranges: int8.Ranges) -> str | None:
-    summary, (low, high) = ranges.summary(tensor), ranges.own(tensor)
+    summary, (low, high), label = ranges.summary(tensor), ranges.own(tensor), ranges.links.label
     if high - low < int8.STEPS * int8.SMALLEST_SCALE:
-        return None if tensor.data is not None else f"calibration saw only zeros in {tensor.name!r}"
+        return None if tensor.data is not None else f"calibration saw only zeros in {label(tensor)}"
     for what, span in (("channel", _median_channel_span(summary, low, high)), ("sample", summary.typical_peak)):
         if (steps := _steps(span, high - low)) < FEWEST_STEPS:
-            return f"the median {what} of {tensor.name!r} would keep {steps:.2g} of int8's 255 steps"
+            return f"the median {what} of {label(tensor)} would keep {steps:.2g} of int8's 255 steps"
     return None
+
+
+def _amplified_steps(node: Node, ranges: int8.Ranges) -> float:
+    """Large if the result is a small difference of large values, or a narrow part of them."""
+    if not isinstance(node.op, WEIGHTED) or not (width := _width(ranges, node.output)):
+        return 0.0
+    weights = np.asarray(node.inputs[1].data, np.float32)
+    rows = weights.reshape(len(weights), -1)
+    gain = math.sqrt(np.median(np.einsum("ok,ok->o", rows, rows)))
+    # A rounding error is uniform over one step.
+    return gain * _width(ranges, node.inputs[0]) / math.sqrt(12) / width
 
 
 def _largest_sum(node: Node, ranges: int8.Ranges) -> float:

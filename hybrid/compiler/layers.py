@@ -1,40 +1,80 @@
 """Builds the network's layers from an assignment, and accounts for every source node."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from hybrid.compiler.assignment import Assignment
+from hybrid.compiler.links import Links, is_layout_change
+from hybrid.compiler.placement import Split
 from hybrid.compiler.precision import with_precisions
 from hybrid.compiler.regions import schedule
-from hybrid.compiler.rules import HEAVY, Links, operator_name
-from hybrid.graph import Graph, Node, Tensor, ops
-from hybrid.graph.network import Layer, LayerKind, Network, Placement
+from hybrid.compiler.rules import HEAVY, operator_name
+from hybrid.graph import Graph, Node, Precision, Tensor, ops
+from hybrid.graph.network import Layer, Network, Placement
 
 
 def build_layers(assignment: Assignment) -> dict[Layer, list[Node]]:
     """The layers in running order, each with the assignment's nodes that it holds."""
     split = assignment.split
-    links = Links(split.graph)
+    cutter = _Cutter(split)
     numbers = {nodes[0]: number for number, nodes in split.regions.items()}
+    on_host: dict[Node, Precision] = {**assignment.precisions, **dict.fromkeys(cutter.repeated, "fp32")}
     layers, host_layers = {}, 0
     for nodes in schedule(split.graph, list(split.regions.values())):
-        kind: LayerKind = "mrvl" if nodes[0] in numbers else "llvm"
-        name = f"tvmgen_mrvl_main_{numbers[nodes[0]]}" if kind == "mrvl" else f"tvmgen_default_host_{host_layers}"
-        host_layers += kind == "llvm"
-        part = _subgraph(nodes, links)
-        program = with_precisions(part, assignment.precisions, assignment.ranges, converts_boundary=kind == "mrvl")
-        layers[Layer(name, kind, program, part.inputs, part.outputs)] = nodes
+        part = cutter.subgraph(nodes)
+        if nodes[0] in numbers:
+            program = with_precisions(part, assignment.precisions, assignment.ranges, converts_boundary=True)
+            layer = Layer(f"tvmgen_mrvl_main_{numbers[nodes[0]]}", "mrvl", program, part.inputs, part.outputs)
+        else:
+            program = with_precisions(part, on_host, assignment.ranges, converts_boundary=False)
+            layer = Layer(f"tvmgen_default_host_{host_layers}", "llvm", program, part.inputs, part.outputs)
+            host_layers += 1
+        layers[layer] = nodes
     return layers
 
 
-def _subgraph(nodes: Sequence[Node], links: Links) -> Graph:
-    members = set(nodes)
-    read = (tensor for node in nodes for tensor in node.inputs if tensor.data is None)
-    made = (tensor for node in nodes for tensor in node.outputs)
-    return Graph(
-        tuple(dict.fromkeys(tensor for tensor in read if links.producers.get(tensor) not in members)),
-        tuple(t for t in made if t in links.outputs or not members.issuperset(links.readers(t))),
-        tuple(nodes),
-    )
+class _Cutter:
+    def __init__(self, split: Split) -> None:
+        graph = split.graph
+        self._links, self._on_host = Links(graph), split.reasons
+        self._places = [{tensor: i for i, tensor in enumerate(ends)} for ends in (graph.inputs, graph.outputs)]
+        self.repeated = {
+            node
+            for nodes in split.regions.values()
+            for node in nodes
+            if is_layout_change(node) and self._is_from_host(node.inputs[0])
+        }
+        """Changes of layout that lead into a region. The host repeats them, rather than take rounded values back."""
+
+    def subgraph(self, nodes: Sequence[Node]) -> Graph:
+        """The model's own inputs and outputs keep their order, since mldev packs a lone layer's tensors in it."""
+        links, members = self._links, set(nodes)
+        outputs = [
+            tensor
+            for node in nodes
+            for tensor in node.outputs
+            if tensor in links.outputs or not members.issuperset(self._readers(tensor))
+        ]
+        if nodes[0] in self._on_host:
+            nodes = list(dict.fromkeys(part for node in nodes for part in (*self._repeated_for(node), node)))
+        made = {tensor for node in nodes for tensor in node.outputs}
+        inputs = dict.fromkeys(t for node in nodes for t in node.inputs if t.data is None and t not in made)
+        return Graph(_in_order(inputs, self._places[0]), _in_order(outputs, self._places[1]), tuple(nodes))
+
+    def _is_from_host(self, tensor: Tensor) -> bool:
+        return tensor not in self._links.producers or self._links.producers[tensor] in self._on_host
+
+    def _repeated_for(self, node: Node) -> list[Node]:
+        return [other for t in node.inputs if (other := self._links.producers.get(t)) and other in self.repeated]
+
+    def _readers(self, tensor: Tensor) -> Iterator[Node]:
+        """Those that need this very tensor, as its producer makes it."""
+        is_repeated = self._links.producers[tensor] in self.repeated
+        return (node for node in self._links.readers(tensor) if not (is_repeated and node in self._on_host))
+
+
+def _in_order(tensors: Iterable[Tensor], places: Mapping[Tensor, int]) -> tuple[Tensor, ...]:
+    return tuple(sorted(tensors, key=lambda tensor: places.get(tensor, math.inf)))
 
 
 def placements(assignment: Assignment, layers: Mapping[Layer, Sequence[Node]]) -> Iterator[Placement]:

@@ -3,10 +3,11 @@
 import dataclasses
 from collections.abc import Collection, Mapping
 
+from hybrid.compiler.links import Links
 from hybrid.compiler.options import Options
 from hybrid.compiler.prepared import Prepared, unfused
 from hybrid.compiler.regions import find_regions
-from hybrid.compiler.rules import HEAVY, Links, RuleSet
+from hybrid.compiler.rules import HEAVY, RuleSet
 from hybrid.graph import Graph, Node, ops
 
 HOST_TARGET = "the target is llvm"
@@ -66,10 +67,11 @@ def pruned(graph: Graph, rules: RuleSet, reasons: Mapping[Node, str]) -> Split:
     """The regions of the nodes that have no reason to stay on the host, less those that the rules give back."""
     links, reasons = Links(graph), dict(reasons)
     offloaded = {node for node in graph.nodes if node not in reasons}
-    strict = rules.concat_needs_local_operands
+    strict = rules.cuts_as_tvm
     concats = {node for node in offloaded if strict and isinstance(node.op, ops.Concat)}
     # TVM gathers a concat's operands on the host if any of them is there, so the others' regions end before it.
     detached = {node for node in concats if _reads_outside(node, offloaded, links)}
+    detached |= {node for node in offloaded if strict and links.returns_to_nchw(node)}
     regions, number = {}, 0
     for region in find_regions(graph, offloaded, detached):
         members = set(region)

@@ -70,7 +70,8 @@ class _Rewriter:
         elif self._precisions[node] == "fp16":
             new = self._in_half(node)
         else:
-            new = dataclasses.replace(node, inputs=tuple(self.real(t, t.dtype) for t in node.inputs))
+            inputs = tuple(self.real(tensor, tensor.dtype) for tensor in node.inputs)
+            new = Node(node.op, inputs, tuple(map(dataclasses.replace, node.outputs)), node.sources)
         self.nodes.append(new)
         self._made.update(zip(node.outputs, new.outputs, strict=True))
 

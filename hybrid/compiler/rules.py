@@ -7,31 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from hybrid.graph import Graph, Node, Tensor, ops
+from hybrid.compiler.links import TO_NCHW, TO_NHWC, Links
+from hybrid.graph import Node, Tensor, ops
 
 MAX_BATCH = 8
 _FLOATS = ("float16", "float32")
-TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 WEIGHTED = (ops.Conv, ops.ConvTranspose, ops.Dense)
 """The operators whose operands are x, weights and bias."""
 HEAVY = (*WEIGHTED, ops.MatMul, ops.Lstm)
 """The operators that make a region worth its boundaries."""
-
-
-class Links:
-    """Who produces and who reads each tensor of a graph."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.producers = graph.producers()
-        self.outputs = set(graph.outputs)
-        self._consumers = graph.consumers()
-
-    def readers(self, tensor: Tensor) -> Sequence[Node]:
-        return self._consumers.get(tensor, ())
-
-    def only_reader(self, tensor: Tensor) -> Node | None:
-        readers = self.readers(tensor)
-        return readers[0] if len(readers) == 1 and tensor not in self.outputs else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,8 +38,9 @@ class RuleSet:
     name: str
     rules: tuple[Rule, ...]
     fuses_any_clip: bool
-    concat_needs_local_operands: bool
-    """Whether a region goes back to the host when a concat in it takes an operand from outside."""
+    cuts_as_tvm: bool
+    """Whether a region goes back to the host when a concat in it takes an operand from outside, and ends where TVM
+    returns to NCHW."""
 
     @functools.cached_property
     def by_operator(self) -> Mapping[str, Rule]:
@@ -177,6 +162,10 @@ def _loose_transpose(node: Node, links: Links) -> object:
     return "NHWC to NCHW" if node.op.axes == TO_NCHW else f"axes {list(node.op.axes)}"
 
 
+def _mixed_layouts(node: Node, links: Links) -> object:
+    return next((f"{links.label(tensor)} in NCHW" for tensor in node.inputs if tensor in links.left_in_nchw), None)
+
+
 def _bad_reshape(node: Node, _: Links) -> object:
     before, after = node.inputs[0].shape, node.output.shape
     squeezes = len(after) < len(before) and [n for n in before if n != 1] == [n for n in after if n != 1]
@@ -202,6 +191,7 @@ NARROW_TYPES = Limit("values must be floats, 8-bit integers or bools", _wide_typ
 _GROUPS = Limit("groups must be 1 or equal the input and output channels", _bad_groups)
 _GLOBAL = _among("a reduction must be over height and width, axes (1, 2)", _attribute("axes"), [(1, 2)])
 _CHANNELS = _among("a concat must be along the channels, axis 3", _attribute("axis"), [3])
+_ONE_LAYOUT = Limit("a concat's operands must all be in NHWC already", _mixed_layouts)
 _FUSED_RELU = Limit("a float clip must be a ReLU fused behind conv, dense or add", _loose_clip)
 _FUSED_PAD = Limit("a pad must lead into one convolution or pool", _loose_pad)
 _LAYOUT = Limit("a transpose must be NCHW to NHWC, or the reverse before a flatten and a dense", _loose_transpose)
@@ -217,7 +207,7 @@ MARVELL = RuleSet(
         _marvell("average_pool", limits=[_batch(1)]),
         _marvell("reduce_mean", limits=[_rank(4), _GLOBAL, _batch(1)]),
         _marvell("reduce_max", limits=[_rank(4), _GLOBAL]),
-        _marvell("concat", limits=[_rank(4), _batch(1), _CHANNELS]),
+        _marvell("concat", limits=[_rank(4), _batch(1), _CHANNELS, _ONE_LAYOUT]),
         _marvell("clip", limits=[_FUSED_RELU]),
         _marvell("pad", limits=[_FUSED_PAD]),
         _marvell("transpose", limits=[_LAYOUT]),
@@ -225,9 +215,7 @@ MARVELL = RuleSet(
         _marvell("quantize", "dequantize"),
     ),
     fuses_any_clip=False,
-    concat_needs_local_operands=True,
+    cuts_as_tvm=True,
 )
-EXTENDED = RuleSet(
-    "extended", (Rule(OPERATORS, (NARROW_TYPES,)),), fuses_any_clip=True, concat_needs_local_operands=False
-)
+EXTENDED = RuleSet("extended", (Rule(OPERATORS, (NARROW_TYPES,)),), fuses_any_clip=True, cuts_as_tvm=False)
 RULE_SETS = {rules.name: rules for rules in (MARVELL, EXTENDED)}

@@ -4,6 +4,9 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
+from hybrid.compiler.layers import joined
+from hybrid.graph import interpreter, validation
+
 
 class Net:
     def __init__(self, *shape, seed=0):
@@ -65,3 +68,14 @@ class Net:
 def relative_error(actual, expected):
     """The largest difference, divided by the largest expected magnitude or by 1."""
     return np.abs(actual - expected).max() / max(1, np.abs(expected).max())
+
+
+def interpreted(network, *inputs):
+    """A compiled network's outputs by the NumPy interpreter, which spares a test the generation of code."""
+    graph = joined(network)
+    validation.check(graph)
+    return interpreter.run(graph, inputs)
+
+
+def placed(network):
+    return {placement.node: placement for placement in network.placements}
