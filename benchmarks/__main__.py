@@ -44,8 +44,9 @@ def main(paths, thread_counts, rule_sets, targets, cpu, peers, shapes, rounds, r
     """Time ONNX and TFLite files, or folders of them, in hybrid, ONNX Runtime, OpenVINO (f32) and LiteRT.
 
     Results are checked first: a float model in fp32 and timed in fp16, an int8 TFLite model bit for bit against
-    TFLite Micro. The runtimes then take turns, and each one's fastest round counts. With no path, the bundled model
-    is timed. The exit status is 1 if a model fails.
+    TFLite Micro, and any other quantized model to 0.05 or to twice the difference between the peers. The runtimes then
+    take turns, and each one's fastest round counts. With no path, the bundled model is timed. The exit status is 1 if
+    a model fails.
     """
     if cpu == "avx2":
         os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"

@@ -55,7 +55,11 @@ def contest(path: pathlib.Path, settings: Settings) -> Result:
         references, tolerance = [peers.exact_results(path, inputs, len(first.outputs))], 0.0
     else:
         references = [run() for run in rivals.values()]
-        tolerance = QUANTIZED_TOLERANCE if quantized else FLOAT_TOLERANCE
+        if not references:
+            raise WrongResultError("no other runtime reads it, so there is nothing to check against")
+        # Where a quantized model ends in an arg max, one step of rounding moves the result far, in any runtime.
+        spread = error_of(references[0], references[-1])
+        tolerance = max(QUANTIZED_TOLERANCE, 2 * spread) if quantized else FLOAT_TOLERANCE
     checked = (
         models.values()
         if quantized
