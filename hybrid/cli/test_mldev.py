@@ -38,7 +38,7 @@ def _models(ctx: click.Context, option: click.Parameter, text: str | None) -> tu
 
 
 def _filelists(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[list[object]]:
-    lists = []
+    lists: list[list[object]] = []
     for text in texts:
         paths = text.split(",")
         if len(paths) not in (3, 4) or not all(paths):

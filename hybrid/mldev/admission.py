@@ -1,11 +1,8 @@
 """The checks that an op must pass to enter a queue. Native code relies on them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-import numpy as np
-
-from hybrid.mldev.buffers import BuffSeg
-from hybrid.mldev.checks import invalid
+from hybrid.mldev.checks import INTEGERS, invalid
 from hybrid.mldev.model import LoadedModel
 from hybrid.mldev.op import Op
 
@@ -26,44 +23,37 @@ def admit(op: Op, models: Mapping[int, LoadedModel]) -> LoadedModel | None:
     op.cause = (
         model.inputs.misfit(op._input, records, written=False, alignment=model.alignment)
         or model.outputs.misfit(op._output, records, written=True, alignment=model.alignment)
-        or _overlap(op._input, model.inputs.segment_bytes, op._output, model.outputs.segment_bytes, records)
+        or _overlap(op, model, records)
     )
     if op.cause:
         return None
     op._checked_for, op._checked_batches, op._records = model.token, batches, records
-    op._addresses = _addresses(op, model, records)
+    if records and model.packed:
+        strides = model.inputs.record_bytes, model.outputs.record_bytes
+        op._places = op._input[0]._addr, op._output[0]._addr, *strides, records
+    elif records:
+        op._places = model.inputs.views(op._input), model.outputs.views(op._output)
     return model
-
-
-def _addresses(op: Op, model: LoadedModel, records: int) -> tuple[int, ...]:
-    """What the job of a PACKED op needs to find its records."""
-    if not (model.packed and records):
-        return ()
-    return op._input[0]._addr, op._output[0]._addr, model.inputs.record_bytes, model.outputs.record_bytes, records
 
 
 def record_count(model: LoadedModel, nb_batches: object) -> int:
     """0 if the model does not take that many batches."""
     info = model.info
-    if not isinstance(nb_batches, (int, np.integer)) or not info.min_batches <= nb_batches <= info.max_batches:
+    if not isinstance(nb_batches, INTEGERS) or not info.min_batches <= nb_batches <= info.max_batches:
         return 0
     records, rest = divmod(int(nb_batches), info.min_batches)
     return 0 if rest else records
 
 
-def _overlap(
-    inputs: Sequence[BuffSeg],
-    input_bytes: Sequence[int],
-    outputs: Sequence[BuffSeg],
-    output_bytes: Sequence[int],
-    records: int,
-) -> str:
+def _overlap(op: Op, model: LoadedModel, records: int) -> str:
     """Kernels cannot work in place. Segments may be longer than their data, so only the data counts."""
-    spans = [(segment._addr, size * records) for segment, size in zip(inputs, input_bytes, strict=True)]
-    for segment, size in zip(outputs, output_bytes, strict=True):
-        start, size = segment._addr, size * records
-        for other, other_size in spans:
-            if other < start + size and start < other + other_size and size and other_size:
+    sizes, first_output = model.inputs.segment_bytes + model.outputs.segment_bytes, len(op._input)
+    spans: list[tuple[int, int]] = []
+    for position, segment in enumerate(op._input + op._output):
+        start = segment._addr
+        end = start + sizes[position] * records
+        for other_start, other_end in spans if position >= first_output else ():
+            if other_start < end and start < other_end and start < end and other_start < other_end:
                 return "An output segment overlaps another segment."
-        spans.append((start, size))
+        spans.append((start, end))
     return ""

@@ -22,7 +22,7 @@ class Arguments(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Whether starting an MRVL layer runs it once on zeros."""
 
 
-class Accelerator(Arguments):
+class Accelerator(Arguments, frozen=True):
     """`ml_cn10k`. The firmware's three arguments are accepted and have no effect."""
 
     fw_path: Annotated[str, msgspec.Meta(min_length=1)] = "/lib/firmware/mlip-fw.bin"
@@ -36,7 +36,7 @@ class Accelerator(Arguments):
         return DeviceInfo("ml_cn10k", MAX_MODELS, 16 if self.hw_queue_lock else 1, MAX_DESC, MAX_TENSORS, 1, 128)
 
 
-class Virtual(Arguments):
+class Virtual(Arguments, frozen=True):
     """`ml_mvtvm`, which has only the CPU."""
 
     max_qps: Annotated[int, msgspec.Meta(ge=0)] = 32

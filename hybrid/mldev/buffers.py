@@ -20,7 +20,7 @@ def aligned_buffer(size_bytes: int) -> np.ndarray:
 def as_array(value: Any) -> np.ndarray:
     """A NumPy array that shares the memory of an array, a DLPack tensor or a bytes-like object."""
     try:
-        if isinstance(value, np.ndarray | np.generic):
+        if isinstance(value, (np.ndarray, np.generic)):
             array = np.asarray(value)
         else:
             array = np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(memoryview(value))
@@ -69,5 +69,7 @@ class BuffSeg:
 
 def segments(buffers: object) -> tuple[BuffSeg, ...]:
     """A list or tuple of buffers, or a single buffer, as segments."""
-    listed = buffers if isinstance(buffers, list | tuple) else [buffers]
+    if type(buffers) is tuple and len(buffers) == 1 and type(buffers[0]) is BuffSeg:
+        return buffers
+    listed = buffers if isinstance(buffers, (list, tuple)) else [buffers]
     return tuple([buffer if isinstance(buffer, BuffSeg) else BuffSeg(buffer) for buffer in listed])

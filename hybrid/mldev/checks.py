@@ -10,7 +10,8 @@ from hybrid.archive.driver_error import DriverError
 
 U16_MAX = 0xFFFF
 _Item = TypeVar("_Item")
-_INTEGERS = (int, np.integer)
+INTEGERS = (int, np.integer)
+NUMBERS = (int, float, np.integer, np.floating)
 
 
 def invalid(message: str) -> DriverError:
@@ -19,7 +20,7 @@ def invalid(message: str) -> DriverError:
 
 def integer(name: str, value: object, low: int, high: int) -> int:
     """`value` as an int, if it is one from `low` to `high`."""
-    if not (isinstance(value, _INTEGERS) and low <= value <= high):
+    if not (isinstance(value, INTEGERS) and low <= value <= high):
         raise invalid(f"{name} must be an integer from {low} to {high}, got {value!r}.")
     return int(value)
 

@@ -3,7 +3,6 @@
 import errno
 import math
 from collections.abc import Callable, Iterable
-from numbers import Real
 from typing import IO, Any, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from hybrid.archive.driver_error import DriverError
 from hybrid.mldev import arguments, error_codes, quantization, xstats
 from hybrid.mldev.admission import record_count
 from hybrid.mldev.buffers import BuffSeg, segments
-from hybrid.mldev.checks import U16_MAX, integer, invalid, listed
+from hybrid.mldev.checks import NUMBERS, U16_MAX, integer, invalid, listed
 from hybrid.mldev.dump import dump
 from hybrid.mldev.faults import TIMEOUT_S, Fault, Faults
 from hybrid.mldev.model import LoadedModel
@@ -34,7 +33,7 @@ class Device:
 
     def __init__(self, driver: str = "ml_cn10k", args: str = "", *, timeout_s: float = TIMEOUT_S) -> None:
         parsed = arguments.parse(driver, args)
-        if not (isinstance(timeout_s, Real) and 0 < timeout_s < math.inf):
+        if not (isinstance(timeout_s, NUMBERS) and 0 < timeout_s < math.inf):
             raise invalid(f"timeout_s must be a positive number of seconds, got {timeout_s!r}.")
         self._info = parsed.info()
         self._state = DeviceState.PROBED
@@ -209,6 +208,8 @@ class Device:
 
     def dequeue_burst(self, qp_id: int, nb_ops: int, *, wait_s: float = 0.0) -> list[Op]:
         """Up to `nb_ops` finished ops, in order. With `wait_s`, it sleeps up to that long for those that are queued."""
+        if not isinstance(wait_s, NUMBERS):
+            raise invalid(f"wait_s must be a number of seconds, got {wait_s!r}.")
         return self._queue_pair(qp_id).dequeue(integer("nb_ops", nb_ops, 0, U16_MAX), wait_s)
 
     def op_error_get(self, op: Op) -> OpError:

@@ -18,7 +18,10 @@ def dump(models: Iterable[LoadedModel], ocm: Ocm | None) -> str:
         lines += _model_block(model)
         for layer in model.layers:
             lines += _title("Layer", layer.position, layer.name)
-            lines += _mrvl_block(layer, ocm) if isinstance(layer, MrvlLayer) and ocm else _llvm_block(layer, model)
+            if isinstance(layer, LlvmLayer):
+                lines += _llvm_block(layer, model)
+            elif ocm:
+                lines += _mrvl_block(layer, ocm)
     if ocm:
         lines += _ocm_block(ocm)
     return "".join(f"{line}\n" for line in lines)
@@ -65,7 +68,7 @@ def _mrvl_block(layer: MrvlLayer, ocm: Ocm) -> Iterator[str]:
     yield from (RULE, "")
 
 
-def _llvm_block(layer: LlvmLayer | MrvlLayer, model: LoadedModel) -> Iterator[str]:
+def _llvm_block(layer: LlvmLayer, model: LoadedModel) -> Iterator[str]:
     yield from _fields(
         layer_id=layer.position,
         name=layer.name,

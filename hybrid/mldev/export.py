@@ -21,7 +21,7 @@ def _binary(model: Model, name: str | None) -> LayerBinary:
     binaries = model.contents.binaries
     if name is None and len(binaries) == 1:
         [name] = binaries
-    if name not in binaries:
+    if name is None or name not in binaries:
         names = ", ".join(map(repr, binaries)) or "none"
         raise invalid(f"name must be one of the model's MRVL layers ({names}), got {name!r}.")
     return binaries[name]

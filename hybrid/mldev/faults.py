@@ -4,12 +4,11 @@ import dataclasses
 import errno
 import threading
 import time
-from numbers import Real
 from typing import Literal, NamedTuple, get_args
 
 from hybrid.archive.driver_error import DriverError
 from hybrid.mldev import error_codes
-from hybrid.mldev.checks import integer, invalid
+from hybrid.mldev.checks import NUMBERS, integer, invalid
 
 Job = Literal["run", "start", "stop", "selftest"]
 TIMEOUT_S = 5.0
@@ -40,7 +39,7 @@ class Fault:
             raise invalid(f"job must be one of {', '.join(get_args(Job))}, got {self.job!r}.")
         for name, low in ("errcode", 0), ("skip", 0), ("count", 1):
             integer(name, getattr(self, name), low, 2**64 - 1)
-        if not (isinstance(self.stall_s, Real) and self.stall_s >= 0):
+        if not (isinstance(self.stall_s, NUMBERS) and self.stall_s >= 0):
             raise invalid(f"stall_s must be a number of seconds, got {self.stall_s!r}.")
         if not self.errcode and not self.stall_s:
             raise invalid("A fault needs an errcode, a stall_s or both.")

@@ -20,6 +20,12 @@ class Layout:
         self._sizes = [t.nb_elements * dtype.itemsize for t, dtype in zip(tensors, self._dtypes, strict=True)]
         self.record_bytes = sum(self._sizes)
         self.segment_bytes = [self.record_bytes] if packed else self._sizes
+        starts = list(itertools.accumulate(self._sizes, initial=0))
+        self._places = [
+            (tensor.shape, self._dtypes[index], *((0, starts[index]) if packed else (index, 0)))
+            for index, tensor in enumerate(tensors)
+        ]
+        """Each tensor's shape, type, segment and offset."""
         self._segment_dtypes = [set(self._dtypes)] if packed else [{dtype} for dtype in self._dtypes]
 
     def misfit(self, given: Sequence[BuffSeg], records: int = 1, *, written: bool, alignment: int = 1) -> str:
@@ -44,14 +50,7 @@ class Layout:
 
     def views(self, given: Sequence[BuffSeg]) -> list[np.ndarray]:
         """The tensors of the first record, sharing the memory of segments that fit."""
-        if self._packed:
-            places = [(given[0], offset) for offset in itertools.accumulate(self._sizes, initial=0)]
-        else:
-            places = [(segment, 0) for segment in given]
-        return [
-            np.ndarray(shape, dtype, segment._array, offset)
-            for shape, dtype, (segment, offset) in zip(self._shapes, self._dtypes, places, strict=False)
-        ]
+        return [np.ndarray(shape, dtype, given[index]._array, offset) for shape, dtype, index, offset in self._places]
 
     def record(self, given: Sequence[BuffSeg]) -> np.ndarray:
         """The bytes of the first record of a packed segment that fits."""

@@ -18,6 +18,7 @@ from hybrid.mldev.model import LlvmLayer, LoadedModel, MrvlLayer
 from hybrid.runtime.executor import Executor
 from hybrid.runtime.opening import with_linked_parameters
 from tvm_ext.errors import Error
+from tvm_ext.formats.graph_json import read_graph
 
 
 @contextlib.contextmanager
@@ -48,6 +49,9 @@ def unpack(source: container.Source, *, has_accelerator: bool) -> Mapping[str, b
 
 def parse(members: Mapping[str, bytes]) -> Contents:
     with with_errno(errno.EINVAL):
+        for node in read_graph(members[GRAPH]).nodes if GRAPH in members else ():
+            if node.attrs.get("Compiler", "mrvl") not in ("mrvl", "MRVL"):
+                raise invalid(f"Layer '{node.name}' is from the compiler '{node.attrs['Compiler']}', not 'mrvl'.")
         return with_linked_parameters(reading.from_members(members))
 
 
@@ -56,7 +60,8 @@ def load(
 ) -> LoadedModel:
     """Open a model. If that fails, it holds no slot."""
     names = _check_layers(contents, has_accelerator=ocm is not None)
-    info = model_info.describe(contents, model_id, device_id)
+    with with_errno(errno.ENOTSUP):
+        info = model_info.describe(contents, model_id, device_id)
     binaries = [contents.binaries[name] for name in names]
     if slots.max_layers is not None and len(slots.slots) + len(names) > slots.max_layers:
         free = slots.max_layers - len(slots.slots)

@@ -1,5 +1,6 @@
 """A model's kind and tensors as the driver reports them, and the driver's limits on both."""
 
+import dataclasses
 import errno
 import math
 from collections.abc import Sequence
@@ -8,9 +9,10 @@ import numpy as np
 
 from hybrid.archive.contents import Contents
 from hybrid.archive.driver_error import DriverError
-from hybrid.archive.layer_binary import MAX_BATCH, Port
+from hybrid.archive.layer_binary import MAX_BATCH
 from hybrid.archive.layer_metadata import MAX_TENSORS
 from hybrid.archive.records import TensorInfo
+from hybrid.graph import limits
 from hybrid.mldev.arguments import MAX_DIMS
 from hybrid.mldev.records import IoInfo, IoLayout, IoType, ModelInfo, ModelSubtype, ModelType
 
@@ -36,18 +38,15 @@ def describe(contents: Contents, model_id: int, device_id: int) -> ModelInfo:
     kind = subtype(contents)
     name = f"tvm_model_{model_id}"
     if kind in (ModelSubtype.GLOW_MRVL, ModelSubtype.TVM_MRVL):
-        [layer] = contents.network.layers
+        [layer] = contents.layers
         metadata = contents.binaries[layer.name].metadata
         name = metadata.name if contents.bare else name
         layout, version, wb_size = IoLayout.PACKED, metadata.version, metadata.wb_size_bytes
         batches = metadata.batch_size, max(metadata.batch_size, MAX_BATCH // metadata.batch_size)
-        output_names = dict(zip(contents.network.outputs, contents.network.output_names, strict=True))
-        inputs = _side("input", metadata.inputs, [tensor.name for tensor in layer.inputs])
-        outputs = _side("output", metadata.outputs, [output_names[tensor] for tensor in layer.outputs])
+        inputs, outputs = _side("input", layer.inputs), _side("output", _packed_outputs(contents))
     else:
         layout, version, wb_size, batches = IoLayout.SPLIT, "0.0.0.0", 0, (1, 1)
-        inputs = _side("input", contents.inputs, [tensor.name for tensor in contents.inputs])
-        outputs = _side("output", contents.outputs, [tensor.name for tensor in contents.outputs])
+        inputs, outputs = _side("input", contents.inputs), _side("output", contents.outputs)
     return ModelInfo(
         name=name,
         version=version,
@@ -66,18 +65,29 @@ def describe(contents: Contents, model_id: int, device_id: int) -> ModelInfo:
     )
 
 
-def _side(side: str, tensors: Sequence[Port | TensorInfo], names: Sequence[str]) -> tuple[IoInfo, ...]:
+def _packed_outputs(contents: Contents) -> Sequence[TensorInfo]:
+    """The one layer's outputs under the model's names for them. Closed code has only what its metadata says."""
+    [layer], network = contents.layers, contents.network
+    if layer.graph is None:
+        return layer.outputs
+    names = dict(zip(network.outputs, network.output_names, strict=True))
+    pairs = zip(layer.outputs, network.layers[0].outputs, strict=True)
+    return [dataclasses.replace(info, name=names[tensor]) for info, tensor in pairs]
+
+
+def _side(side: str, tensors: Sequence[TensorInfo]) -> tuple[IoInfo, ...]:
     if len(tensors) > MAX_TENSORS:
         raise DriverError(errno.ENOTSUP, f"The model has {len(tensors)} {side}s; the driver takes {MAX_TENSORS}.")
-    return tuple(map(_io_info, tensors, names))
+    return tuple(map(_io_info, tensors))
 
 
-def _io_info(tensor: Port | TensorInfo, name: str) -> IoInfo:
-    dtype = tensor.qtype or tensor.dtype
+def _io_info(tensor: TensorInfo) -> IoInfo:
+    name, dtype = tensor.name, tensor.qtype or tensor.dtype
     if len(tensor.shape) > MAX_DIMS:
         raise DriverError(errno.ENOTSUP, f"Tensor '{name}' has {len(tensor.shape)} dims; the driver takes {MAX_DIMS}.")
     if IoType.of(dtype) == IoType.UNKNOWN:
         raise DriverError(errno.ENOTSUP, f"Tensor '{name}' is {dtype}, for which the API has no type.")
+    limits.check_shape(name, tensor.shape, np.dtype(tensor.dtype).itemsize)
     elements = math.prod(tensor.shape)
     return IoInfo(
         name=name.encode(errors="replace")[:MAX_NAME_BYTES].decode(errors="ignore"),

@@ -3,6 +3,7 @@
 import errno
 import threading
 from collections.abc import Iterable
+from typing import Any
 
 from hybrid.archive.driver_error import DriverError
 from hybrid.mldev.buffers import BuffSeg, segments
@@ -19,7 +20,7 @@ class Op:
 
     __slots__ = (
         *("model_id", "nb_batches", "user_ptr", "status", "impl_opaque", "cause"),
-        *("_input", "_output", "_checked_for", "_checked_batches", "_records", "_addresses"),
+        *("_input", "_output", "_checked_for", "_checked_batches", "_records", "_places"),
     )
 
     def __init__(
@@ -44,7 +45,8 @@ class Op:
         self._checked_for: object = None
         self._checked_batches: object = None
         self._records = 0
-        self._addresses: tuple[int, ...] = ()
+        self._places: tuple[Any, ...] = ()
+        """If PACKED, the addresses, strides and count of the records. If SPLIT, the input and the output tensors."""
 
     @property
     def input(self) -> tuple[BuffSeg, ...]:
@@ -52,7 +54,8 @@ class Op:
 
     @input.setter
     def input(self, buffers: object) -> None:
-        self._input, self._checked_for = segments(buffers), None
+        if (given := segments(buffers)) != self._input:
+            self._input, self._checked_for = given, None
 
     @property
     def output(self) -> tuple[BuffSeg, ...]:
@@ -60,7 +63,8 @@ class Op:
 
     @output.setter
     def output(self, buffers: object) -> None:
-        self._output, self._checked_for = segments(buffers), None
+        if (given := segments(buffers)) != self._output:
+            self._output, self._checked_for = given, None
 
     @property
     def user_u64(self) -> object:

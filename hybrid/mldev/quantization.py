@@ -44,11 +44,12 @@ def _checked(layout: Layout, buffers: object, *, written: bool) -> tuple[BuffSeg
 
 
 def _apart(source: tuple[BuffSeg, ...], target: tuple[BuffSeg, ...]) -> tuple[BuffSeg, ...]:
-    """The source, copied where it shares memory with the target: kernels cannot work in place."""
-    return tuple(
-        BuffSeg(segment.array.copy()) if any(np.may_share_memory(segment.array, t.array) for t in target) else segment
-        for segment in source
-    )
+    """The source, copied if it shares memory with the target: kernels cannot work in place."""
+    for segment in source:
+        for other in target:
+            if segment._addr < other._addr + other._length and other._addr < segment._addr + segment._length:
+                return tuple(BuffSeg(each.array.copy()) for each in source)
+    return source
 
 
 def _fill(targets: list[np.ndarray], sources: list[np.ndarray], graph: Graph | None) -> None:

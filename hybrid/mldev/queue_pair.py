@@ -1,6 +1,7 @@
 """One queue pair: a FIFO of ops. PACKED ops run on its native worker, and SPLIT ops inside `enqueue`."""
 
 import collections
+import itertools
 import math
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -21,6 +22,8 @@ FlushCallback = Callable[[int, int, Op], object]
 """Takes the device's id, the queue pair's id and an op."""
 
 _NO_TICKET = -1
+_HEAD_STARTS = frozenset({1, 8, 64})
+"""After so many ops of a burst the worker is given them, so that it wakes and works while the rest are checked."""
 _SUCCESS, _ERROR = OpStatus.SUCCESS, OpStatus.ERROR
 
 
@@ -68,35 +71,36 @@ class QueuePair:
             room = min(self._capacity - len(self._entries), self._jobs.room()) if self.accepting else 0
             deadline_ns = monotonic_ns() + self._timeout_ns
             try:
-                for _, op in zip(range(room), ops, strict=False):
+                for op in itertools.islice(ops, max(0, room)):
                     if (model := admit(op, self._models)) is None:
                         self._enqueue_errors += 1
                         break
-                    self._begin(op, model, deadline_ns)
+                    if model.packed and model.runnable and op._records and model.executor:
+                        self._submit(op, model, deadline_ns)
+                    else:
+                        self._entries.append(_Entry(op, model, math.inf, _NO_TICKET, 0, *self._run_here(op, model)))
                     accepted += 1
+                    if accepted in _HEAD_STARTS:
+                        self._jobs.publish()
             finally:
                 self._jobs.publish()
                 self._enqueued += accepted
         return accepted
 
-    def _begin(self, op: Op, model: LoadedModel, deadline_ns: float) -> None:
+    def _run_here(self, op: Op, model: LoadedModel) -> tuple[int, str]:
+        """The error code and cause of an op that is not for the worker."""
         if not model.runnable:
-            self._entries.append(_Entry(op, model, errcode=error_codes.NOT_STARTED))
-        elif not op._records:
-            self._entries.append(_Entry(op, model, errcode=error_codes.INVALID_BATCHES))
-        elif model.executor is None:
-            cause = model.contents.refusal or ""
-            self._entries.append(_Entry(op, model, errcode=error_codes.NOT_SUPPORTED, cause=cause))
-        elif model.packed:
-            self._submit(op, model, deadline_ns)
-        else:
-            self._jobs.publish()
-            self._running = model
-            try:
-                errcode, cause = split.run(model, op, self._faults)
-            finally:
-                self._running = None
-            self._entries.append(_Entry(op, model, errcode=errcode, cause=cause))
+            return error_codes.NOT_STARTED, ""
+        if not op._records:
+            return error_codes.INVALID_BATCHES, ""
+        if model.executor is None:
+            return error_codes.NOT_SUPPORTED, model.contents.refusal or ""
+        self._jobs.publish()
+        self._running = model
+        try:
+            return split.run(model, op, self._faults)
+        finally:
+            self._running = None
 
     def _submit(self, op: Op, model: LoadedModel, deadline_ns: float) -> None:
         ready_ns = 0.0
@@ -107,7 +111,7 @@ class QueuePair:
                 return
         step, jobs = model.steps.get(self._key) or model.add_step(self._key), self._jobs
         ticket = jobs.next_ticket
-        jobs.add(step.function, step.layer, op._addresses, (step, op._input, op._output))
+        jobs.add(step.function, step.layer, op._places, (step, op._input, op._output))
         self._entries.append(_Entry(op, model, deadline_ns, ticket, ready_ns))
 
     def dequeue(self, limit: int, wait_s: float) -> list[Op]:
@@ -162,7 +166,9 @@ class QueuePair:
         if first.ready_ns > now_ns:
             self._jobs.wait(self._jobs.next_ticket + 1, min(limit_ns, first.ready_ns - now_ns))
         else:
-            self._jobs.wait(max(first.ticket, last.ticket) + 1, min(limit_ns, first.deadline_ns - now_ns))
+            # Waking a little early hides both the waking and the work on the ops before.
+            ticket = max(first.ticket, last.ticket if count < 8 else last.ticket - 2)
+            self._jobs.wait(ticket + 1, min(limit_ns, first.deadline_ns - now_ns))
 
     def is_working_on(self, model: LoadedModel) -> bool:
         completed, now_ns = self._jobs.completed(), monotonic_ns()

@@ -1,7 +1,6 @@
 """The 20 conversion routines that need no device. Each takes an array of its source type and gives a new one."""
 
 from collections.abc import Callable
-from numbers import Real
 
 import numpy as np
 
@@ -9,12 +8,12 @@ from hybrid.accelerator import conversion
 from hybrid.archive.layer_binary import Port
 from hybrid.graph import interpreter
 from hybrid.mldev.buffers import as_array
-from hybrid.mldev.checks import integer, invalid
+from hybrid.mldev.checks import NUMBERS, integer, invalid
 
 
 def _values(values: object, dtype: str) -> np.ndarray:
     """Plain numbers and other widths of the same kind are converted. Integers must fit."""
-    array = as_array(np.array(values) if isinstance(values, list | tuple | Real) else values)
+    array = as_array(np.array(values) if isinstance(values, (list, tuple, *NUMBERS)) else values)
     if not array.size:
         raise invalid("There are no elements to convert.")
     kinds = "fiu" if dtype == "float32" else "f" if dtype == "float16" else "iu"
@@ -25,7 +24,7 @@ def _values(values: object, dtype: str) -> np.ndarray:
 
 
 def _port(array: np.ndarray, qtype: str, scale: float, zero_point: int) -> list[Port]:
-    if not isinstance(scale, Real):
+    if not isinstance(scale, NUMBERS):
         raise invalid(f"scale must be a number, got {scale!r}.")
     limits = np.iinfo(qtype)
     zero_point = integer("zero_point", zero_point, limits.min, limits.max)

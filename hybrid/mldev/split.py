@@ -16,17 +16,19 @@ def run(model: LoadedModel, op: Op, faults: Faults) -> tuple[int, str]:
     assert model.executor is not None
     if faults.armed and (errcode := _injected(model, faults)):
         return errcode, ""
-    start_ns = time.monotonic_ns()
+    (inputs, outputs), contexts = op._places, model.executor.contexts
+    start_ns, context = time.monotonic_ns(), contexts.take()
     try:
-        with model.executor.contexts.borrowed() as context:
-            context.set_inputs(model.inputs.views(op._input))
-            result, step_ns = context.table.run_timed()
-            if result and (failed := context.table.failure(result)).status & error_codes.FAILURES:
-                return _failure(context, result, failed)
-            for output, slot in zip(model.outputs.views(op._output), context.outputs, strict=True):
-                output[...] = slot
+        context.set_inputs(inputs)
+        result, step_ns = context.table.run_timed()
+        if result and (failed := context.table.failure(result)).status & error_codes.FAILURES:
+            return _failure(context, result, failed)
+        for output, slot in zip(outputs, context.outputs, strict=True):
+            output[...] = slot
     except Exception as error:  # A callback may raise anything, and an op has no other way to report it.
         return error_codes.DRIVER_ERROR, str(error) or type(error).__name__
+    finally:
+        contexts.give_back(context)
     model.runtime.add(time.monotonic_ns() - start_ns)
     _record(model, context.stages, step_ns.tolist())
     return 0, ""
@@ -41,7 +43,8 @@ def _failure(context: Context, result: int, failed: Failure) -> tuple[int, str]:
 
 def _injected(model: LoadedModel, faults: Faults) -> int:
     """The graph executor waits for each job, so a stall holds up the caller."""
-    for name in [layer.name for layer in model.mrvl_layers] or [None]:
+    names: list[str | None] = [layer.name for layer in model.mrvl_layers]
+    for name in names or [None]:
         if outcome := faults.draw("run", model.info.model_id, name):
             time.sleep(outcome.delay_s)
             if outcome.errcode:

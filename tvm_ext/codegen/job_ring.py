@@ -78,11 +78,15 @@ class Ring(Record):
     last_poll_ns: int
 
 
-def start(ring: Ring) -> int:
-    """Start the worker. Returns 0 if the system has no thread to spare."""
-    ring.worker_asleep, ring.awaited = 0, 0
+def initialize(ring: Ring) -> None:
+    """For a new ring, and for one in the child of a fork, where no thread works or waits on it."""
+    ring.thread, ring.worker_asleep, ring.awaited = 0, 0, 0
     sem_init(address_of(ring.worker_semaphore), 0, 0)
     sem_init(address_of(ring.waiter_semaphore), 0, 0)
+
+
+def start(ring: Ring) -> int:
+    """Start the worker. Returns 0 if the system has no thread to spare."""
     ring.thread = start_thread(address_of(_serve), address_of(ring))
     return ring.thread
 

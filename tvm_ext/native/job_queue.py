@@ -26,6 +26,7 @@ def _native() -> types.SimpleNamespace:
     """Calls that never block keep the GIL: getting it back from another thread would cost more than they do."""
     library, word = load_native(job_ring), ctypes.c_int64
     prototypes = {
+        "initialize": ctypes.PYFUNCTYPE(None, word),
         "start": ctypes.PYFUNCTYPE(word, word),
         "publish": ctypes.PYFUNCTYPE(None, word, word),
         "completed": ctypes.PYFUNCTYPE(word, word),
@@ -46,6 +47,7 @@ class JobQueue:
         self._jobs = (Job * CAPACITY)()
         self._ring = Ring(ctypes.addressof(self._jobs))
         self._address = ctypes.addressof(self._ring)
+        self._native.initialize(self._address)
         self._held: collections.deque[object] = collections.deque()
         self.close = weakref.finalize(self, _stop, self._ring, self._jobs, self._held)
         """End the worker, after the job that it is doing."""
@@ -102,7 +104,8 @@ class JobQueue:
 
     def _forget_worker(self) -> None:
         """The child of a fork has no worker. A new one does the interrupted job again."""
-        had_worker, self._ring.thread = self._ring.thread, 0
+        had_worker = self._ring.thread
+        self._native.initialize(self._address)
         if had_worker and self.completed() < self._ring.published:
             self._start()
 

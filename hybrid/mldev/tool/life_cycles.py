@@ -8,7 +8,7 @@ from hybrid.mldev import Device
 from hybrid.mldev.tool import report
 from hybrid.mldev.tool.records import Failure, Options
 
-_ORDERS = {
+_ORDERS: dict[str, list[tuple[str, ...]]] = {
     "A": [("load", "start", "stop", "unload")],
     "B": [("load",), ("start",), ("stop",), ("unload",)],
     "C": [("load",), ("start", "stop"), ("unload",)],

@@ -59,7 +59,7 @@ class Workload:
             if self._options.debug if mismatch else number == 0:
                 suffix = f".{number}" if mismatch else ""
                 pathlib.Path(f"{self._files.output}{suffix}").write_bytes(_joined(outputs))
-                pathlib.Path(f"{self._files.output}.q{suffix}").write_bytes(block)
+                pathlib.Path(f"{self._files.output}.q{suffix}").write_bytes(block.data)
         return all_passed
 
     def finish(self) -> None:
