@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import pickle
@@ -125,7 +126,9 @@ def test_a_changed_weight_fails_the_layers_crc(digits_members):
 
 
 @pytest.mark.parametrize("member", ["hybrid.json", "mod.json"])
-def test_damaged_descriptions_are_refused(fuzz, member):
+def test_damaged_descriptions_are_refused(fuzz, member, monkeypatch):
+    monkeypatch.setattr(reading, "read_library", functools.cache(read_library))  # It has a fuzz test of its own.
+
     def read(members):
         contents = reading.from_members(members)
         return contents.layers, repr(contents)
