@@ -34,6 +34,10 @@ SPELLINGS = [
     ),
     ("layer_norm", f"{NORM} n = Div(d, r) k = Mul(n, gamma) y = Add(k, gamma)"),
     ("layer_norm", f"{NORM} i = Reciprocal(r) again = Sub(x, m) y = Mul(i, again)"),
+    (
+        "layer_norm",
+        f"{NORM} i = Reciprocal(r) f = Mul(i, gamma) a = Mul(x, f) b = Mul(m, f) c = Sub(two, b) y = Add(a, c)",
+    ),
 ]
 
 
@@ -70,7 +74,7 @@ def test_pad_bias_batch_norm_and_relu6_join_their_convolution():
         [norm] n = BatchNormalization(b, g, g, g, variance)  [relu] y = Clip(n, zero, six)
     """
     graph = checked(body, IMAGE, pads=[0, 0, 1, 0, 0, 0, 1, 2], g=normal(4), variance=normal(4) ** 2, **CONVOLUTION)
-    assert [node.sources for node in graph.nodes] == [(), ("conv", "pad", "bias", "norm", "relu"), ()]
+    assert [node.sources for node in graph.nodes] == [(), ("conv", "bias", "norm", "pad", "relu"), ()]
 
 
 @pytest.mark.parametrize(
@@ -129,3 +133,9 @@ def test_quantized_elementwise_operators_become_one_exact_table():
     """
     graph = checked(body, {"x": np.arange(-128, 128, dtype=np.int8)}, s=0.03, fine=1 / 255, z=np.int8(-9), tolerance=0)
     assert operators(graph) == ["table"]
+
+
+def test_large_max_pools_are_taken_from_smaller_ones():
+    pools = " ".join(f"p{r} = MaxPool<kernel_shape={[2 * r + 1] * 2}, pads={[r] * 4}>(x)" for r in (2, 4, 6, 1))
+    graph = checked(f"{pools} y = Concat<axis=1>(p1, p2, p4, p6)", {"x": (1, 2, 11, 9)}, tolerance=0)
+    assert [node.op.kernel[0] for node in graph.nodes if hasattr(node.op, "kernel")] == [5, 5, 5, 3]

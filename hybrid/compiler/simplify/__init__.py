@@ -15,6 +15,7 @@ from hybrid.compiler.simplify.identities import remove_identities
 from hybrid.compiler.simplify.layer_norms import recognize_layer_norms
 from hybrid.compiler.simplify.layout import propagate_layout
 from hybrid.compiler.simplify.pad_folding import fold_pads
+from hybrid.compiler.simplify.pool_cascades import cascade_pools
 from hybrid.compiler.simplify.powers import expand_powers
 from hybrid.compiler.simplify.qdq_fusion import fuse_qdq
 from hybrid.compiler.simplify.quantize_hoisting import hoist_quantize
@@ -40,6 +41,7 @@ _PASSES = (
     sink_reshapes,
     fold_affine,
     fold_pads,
+    cascade_pools,
     hoist_quantize,
     tabulate,
     fuse_qdq,

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 
 from hybrid.compiler.simplify.matching import float_kind, scalar
 from hybrid.compiler.simplify.rewriting import Rewriter
-from hybrid.graph import Node, Tensor
+from hybrid.graph import Node, Tensor, ops
 
 Monomial = tuple[Tensor, ...]
 _DEPTH = 5
 _MAX_TERMS = 4
-_TOLERANCE = 1e-3
+_TOLERANCE = 5e-4
 """Coefficients may have been stored in float16, or typed with four digits."""
 
 
@@ -32,12 +32,12 @@ class Polynomial:
         )
 
 
-def of_node(edit: Rewriter, node: Node, depth: int = _DEPTH, keep: Tensor | None = None) -> Polynomial | None:
-    """A node's result in terms of `keep`, of tensors that others read too, and of those that are no sum or product."""
-    kind = node.op.kind if hasattr(node.op, "kind") and node.output.is_float else None
+def of_node(edit: Rewriter, node: Node, depth: int = _DEPTH) -> Polynomial | None:
+    """A node's result in terms of the tensors that others read too, and of those that are no sum or product."""
+    kind = node.op.kind if isinstance(node.op, ops.Binary) and node.output.is_float else None
     if kind not in ("add", "sub", "mul", "div") or (kind == "div" and not scalar(node.inputs[1])):
         return None
-    a, b = (of_tensor(edit, tensor, depth - 1, keep) for tensor in node.inputs)
+    a, b = (of_tensor(edit, tensor, depth - 1) for tensor in node.inputs)
     terms: dict[Monomial, float] = collections.defaultdict(float)
     if kind in ("add", "sub"):
         terms.update(a.terms)
@@ -50,11 +50,11 @@ def of_node(edit: Rewriter, node: Node, depth: int = _DEPTH, keep: Tensor | None
     return Polynomial(dict(terms), (*a.nodes, *b.nodes, node)) if len(terms) <= _MAX_TERMS else None
 
 
-def of_tensor(edit: Rewriter, tensor: Tensor, depth: int = _DEPTH, keep: Tensor | None = None) -> Polynomial:
+def of_tensor(edit: Rewriter, tensor: Tensor, depth: int = _DEPTH) -> Polynomial:
     if (value := scalar(tensor)) is not None:
         return Polynomial({(): value})
-    producer = edit.sole_producer(tensor) if depth and tensor is not keep else None
-    found = of_node(edit, producer, depth, keep) if producer and float_kind(producer) else None
+    producer = edit.sole_producer(tensor) if depth else None
+    found = of_node(edit, producer, depth) if producer and float_kind(producer) else None
     return found or Polynomial({(tensor,): 1.0})
 
 

@@ -25,6 +25,11 @@ class Rewriter(Builder):
         self._producers.update(dict.fromkeys(node.outputs, node))
         return results
 
+    def keep(self, node: Node) -> None:
+        self.nodes.append(node)
+        for tensor in node.outputs:
+            self._producers[tensor] = node
+
     def producer(self, tensor: Tensor) -> Node | None:
         return self._producers.get(tensor)
 
@@ -36,8 +41,8 @@ class Rewriter(Builder):
         """Gives a node's result from another operator, which also does the work of `merged`, the main one first."""
         return self.add(Node(op, tuple(inputs), node.outputs, sources_of([*merged, node])))[0]
 
-    def current(self, tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
-        return tuple(self._substitutes.get(tensor, tensor) for tensor in tensors)
+    def current(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        return tuple(map(self._substitutes.get, tensors, tensors))
 
     def substitute(self, old: Tensor, new: Tensor) -> None:
         if new is not old:
@@ -55,10 +60,13 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
         if (inputs := edit.current(node.inputs)) != node.inputs:
             node = Node(node.op, inputs, node.outputs, node.sources)
         edit.sources = node.sources
-        computes = len(node.outputs) == 1 and node.output.size and any(t.data is None for t in inputs)
-        result = rule(edit, node) if computes else None
-        for old, new in zip(node.outputs, edit.add(node) if result is None else [result], strict=True):
-            edit.substitute(old, new)
+        if 0 in node.output.shape or all(tensor.data is not None for tensor in inputs):
+            for old, new in zip(node.outputs, edit.add(node), strict=True):
+                edit.substitute(old, new)
+        elif len(node.outputs) == 1 and (result := rule(edit, node)):
+            edit.substitute(node.output, result)
+        else:
+            edit.keep(node)
     return with_nodes(graph, edit.nodes, edit.current(graph.outputs))
 
 

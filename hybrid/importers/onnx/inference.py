@@ -25,6 +25,8 @@ def infer_results(
     schema: onnx.defs.OpSchema, node: onnx.NodeProto, operands: Sequence[Tensor | None], opsets: Mapping[str, int]
 ) -> list[Tensor | None]:
     """None stands for a result that is omitted, or whose shape ONNX cannot tell."""
+    if schema.inputs and schema.inputs[-1].option == schema.FormalParameterOption.Variadic and None in operands:
+        raise Unsupported(f"{node.op_type} has an operand without a name")
     given = {name: tensor for name, tensor in zip(node.input, operands, strict=True) if tensor is not None}
     types = {name: type_proto(tensor.dtype, tensor.shape) for name, tensor in given.items()}
     values = {
