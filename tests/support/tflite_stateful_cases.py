@@ -32,9 +32,10 @@ def _lstm(shape, *, normalized=False, form=None, **fields):
 
 
 def _bidirectional_lstm():
+    """With the batch first and merged outputs, LiteRT's results vary from run to run, so time comes first."""
     state = [variable((BATCH, WIDTH)) for _ in range(4)]
-    operands = [fed(normal(BATCH, STEPS, DEPTH)), *_lstm_parameters(), *_lstm_parameters(), *state, *[None] * 9]
-    settings = options("BidirectionalSequenceLSTM", fusedActivationFunction=TANH, mergeOutputs=True, timeMajor=False)
+    operands = [fed(normal(STEPS, BATCH, DEPTH)), *_lstm_parameters(), *_lstm_parameters(), *state, *[None] * 9]
+    settings = options("BidirectionalSequenceLSTM", fusedActivationFunction=TANH, mergeOutputs=True, timeMajor=True)
     return single("BIDIRECTIONAL_SEQUENCE_LSTM", operands, options=settings)
 
 

@@ -1,6 +1,7 @@
 """Names, open sizes and refusals."""
 
 import copy
+import pathlib
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from hybrid.graph import validation
 from hybrid.importers.tflite import import_tflite
+from hybrid.importers.tflite.converters import CONVERTERS
 from tests.support import tflite_float_cases, tflite_int8_cases, tflite_stateful_cases
 from tests.support.tflite_float_cases import normal
 from tests.support.tflite_models import Op, Subgraph, Value, fed, interpreted, options, pack, single, write
@@ -163,3 +165,8 @@ def test_damaged_bytes_are_refused_or_give_a_valid_graph(fuzz):
 
 def test_damaged_fields_are_refused_or_give_a_valid_graph(fuzz):
     fuzz(import_and_check, all_small_models(), count=600, mutate=mutate_structure)
+
+
+def test_the_manual_lists_every_operator():
+    page = (pathlib.Path(__file__).parents[2] / "docs" / "tflite.md").read_text()
+    assert [kind for kind in CONVERTERS if f"`{kind}`" not in page] == []

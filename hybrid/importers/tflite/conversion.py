@@ -64,7 +64,8 @@ def import_tflite(content: bytes, shapes: Shapes | None = None) -> Graph:
 
 def _distinct(names: Sequence[str]) -> list[str]:
     """The names, with a number after each that is already taken."""
-    taken, unique = set(names), {}
+    taken = set(names)
+    unique: dict[str, None] = {}
     for position, name in enumerate(names):
         if name in unique:
             while name in taken:
@@ -102,11 +103,16 @@ class _Walk:
             ),
         }
 
-    def require_known(self, operation: Operation) -> None:
-        kind = operation.kind
-        need(kind not in _DATA_DEPENDENT, f"the shape of {kind}'s result depends on the data")
+    def require_known(self, *operations: Operation) -> None:
         tables = (CONVERTERS, self._structural, Variables.KINDS, spectra.KINDS)
-        need(any(kind in table for table in tables), f"the operator {kind} is not supported")
+        complaints = [
+            f"the shape of {kind}'s result depends on the data"
+            if kind in _DATA_DEPENDENT
+            else f"the operator {kind} is not supported"
+            for kind in dict.fromkeys(operation.kind for operation in operations)
+            if not any(kind in table for table in tables)
+        ]
+        need(not complaints, "; ".join(complaints))
 
     def convert(self, subgraph: Subgraph, operation: Operation, values: dict[int, Value]) -> None:
         """Adds one operator's work, and enters its results in `values`."""
@@ -182,10 +188,10 @@ class _Walk:
         need(len(arguments) == len(subgraph.inputs), f"subgraph {index} cannot take {len(arguments)} operands")
         need(self._depth < _DEEPEST_NESTING, f"its subgraphs nest more than {_DEEPEST_NESTING} deep")
         values: dict[int, Value] = dict(zip(subgraph.inputs, arguments, strict=True))
+        self.require_known(*subgraph.operations)
         self._depth += 1
         try:
             for operation in subgraph.operations:
-                self.require_known(operation)
                 self.convert(subgraph, operation, values)
         finally:
             self._depth -= 1

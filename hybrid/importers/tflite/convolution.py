@@ -61,13 +61,35 @@ def _conv(build: Builder, call: Call) -> Tensor:
     return build.apply(op, [x, weights, bias], (x.shape[0], *sizes, weights.shape[0]), like)
 
 
+def _window_3d(call: Call) -> dict[str, list[int]]:
+    return {
+        "strides": [call[f"Stride{axis}"] for axis in "DHW"],
+        "dilations": [call[f"Dilation{axis}Factor"] for axis in "DHW"],
+    }
+
+
 def _conv_3d(build: Builder, call: Call) -> Tensor:
     x, weights = build.transpose(call.real(0), (0, 4, 1, 2, 3)), build.transpose(call.real(1), (4, 3, 0, 1, 2))
-    strides, dilations = [call[f"Stride{axis}"] for axis in "DHW"], [call[f"Dilation{axis}Factor"] for axis in "DHW"]
-    _, padding = _slide(call["Padding"], x.shape[2:], weights.shape[2:], strides, dilations)
+    window = _window_3d(call)
+    _, padding = _slide(call["Padding"], x.shape[2:], weights.shape[2:], *window.values())
     operands = [x, weights, *([call.real(2)] if call.has(2) else [])]
-    (y,) = build.foreign("Conv", operands, {"strides": strides, "dilations": dilations, "pads": padding})
+    (y,) = build.foreign("Conv", operands, {**window, "pads": padding})
     return build.clip(build.transpose(y, (0, 2, 3, 4, 1)), **call.bounds)
+
+
+def _transpose_conv_3d(build: Builder, call: Call) -> Tensor:
+    x, weights = build.transpose(call.real(2), (0, 4, 1, 2, 3)), build.transpose(call.real(1), (4, 3, 0, 1, 2))
+    window, sizes = _window_3d(call), call.integers(0, 5)[1:4]
+    _, padding = _slide(call["Padding"], sizes, weights.shape[2:], *window.values())
+    (whole,) = build.foreign("ConvTranspose", [x, weights], window)
+    missing = [
+        max(0, first + size - found) for first, size, found in zip(padding, sizes, whole.shape[2:], strict=False)
+    ]
+    y = build.pad(build.transpose(whole, (0, 2, 3, 4, 1)), [0] * 5, [0, *missing, 0])
+    y = build.index(
+        y, [slice(None), *(slice(first, first + size) for first, size in zip(padding, sizes, strict=False))]
+    )
+    return build.clip(build.binary("add", y, call.real(3)) if call.has(3) else y, **call.bounds)
 
 
 def _transposed(
@@ -146,6 +168,7 @@ CONVERTERS: dict[str, Converter] = {
     "CONV_2D": _conv,
     "DEPTHWISE_CONV_2D": _conv,
     "CONV_3D": _conv_3d,
+    "CONV_3D_TRANSPOSE": _transpose_conv_3d,
     "TRANSPOSE_CONV": _transpose_conv,
     "Convolution2DTransposeBias": _mediapipe_transpose_conv,
     "FULLY_CONNECTED": _fully_connected,

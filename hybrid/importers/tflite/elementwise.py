@@ -180,6 +180,18 @@ def _atan2(build: Builder, call: Call) -> Tensor:
     return build.where(build.binary("less", x, 0), build.binary("add", angle, half_turn), angle)
 
 
+def _bucketize(build: Builder, call: Call) -> Tensor:
+    x, boundaries = build.cast(call.real(), "float32"), constant(np.array(call["Boundaries"] or (), np.float32))
+    passed = build.binary("less_equal", boundaries, build.reshape(x, (x.size, 1)))
+    return build.reshape(build.reduce(ops.Reduce("sum", (1,)), build.cast(passed, "int32")), x.shape)
+
+
+def _right_shift(build: Builder, call: Call) -> Tensor:
+    x, bits = build.cast(call.raw(0), "int64"), build.cast(call.raw(1), "int32")
+    widest = 8 * np.dtype(call.raw(0).dtype).itemsize - 1
+    return build.binary("floor_div", x, build.gather(constant(1 << np.arange(32)), build.clip(bits, 0, widest), 0))
+
+
 CONVERTERS: dict[str, Converter] = {
     **dict.fromkeys(_UNARY, _unary),
     **dict.fromkeys(_CLIPS, _clip),
@@ -193,6 +205,8 @@ CONVERTERS: dict[str, Converter] = {
     "COS": _composed(lambda build, x: build.foreign("Cos", [x])[0]),
     "ATAN2": _atan2,
     "BITWISE_XOR": lambda build, call: build.foreign("BitwiseXor", [call.raw(0), call.raw(1)]),
+    "RIGHT_SHIFT": _right_shift,
+    "BUCKETIZE": _bucketize,
     "POW": _power,
     "FLOOR_MOD": _floor_mod,
     "MAXIMUM": _extreme,

@@ -13,8 +13,8 @@ def _slice(build: Builder, call: Call) -> Tensor:
     if call.raw(1).data is None and min(sizes, default=0) >= 0:
         for axis, size in enumerate(sizes):
             if size != x.shape[axis]:
-                start = build.narrow(call.raw(1), 0, axis, axis + 1)
-                x = build.gather(x, build.binary("add", build.count(size, start.dtype), start), axis)
+                first = build.narrow(call.raw(1), 0, axis, axis + 1)
+                x = build.gather(x, build.binary("add", build.count(size, first.dtype), first), axis)
         return x
     parts = []
     for start, size, whole in zip(call.integers(1, len(x.shape)), sizes, x.shape, strict=True):
@@ -24,29 +24,39 @@ def _slice(build: Builder, call: Call) -> Tensor:
 
 
 def _strided_slice(build: Builder, call: Call) -> Tensor:
-    x, starts = call.input(), call.integers(1)
-    stops, steps = call.integers(2, len(starts)), call.integers(3, len(starts))
-    need(all(steps) and len(starts) <= 32, "its steps are not valid")
+    x, steps = call.input(), call.integers(3)
+    need(all(steps) and len(steps) <= 32, "its steps are not valid")
+    need(call.raw(1).shape == call.raw(2).shape == (len(steps),), "it needs a start and a stop for each step")
 
     def masked(mask: str, position: int) -> bool:
         return bool(call[f"{mask}Mask"] >> position & 1)
 
-    named = sum(not masked("Ellipsis", i) and not masked("NewAxis", i) for i in range(len(starts)))
+    def bound(mask: str, position: int) -> int | None:
+        return None if masked(mask, position) else call.integers(1 if mask == "Begin" else 2)[position]
+
+    named = sum(not masked("Ellipsis", i) and not masked("NewAxis", i) for i in range(len(steps)))
+    need(named <= len(x.shape), f"it slices {named} axes of a tensor of rank {len(x.shape)}")
+    need(sum(masked("Ellipsis", i) for i in range(len(steps))) <= 1, "it has more than one ellipsis")
     parts: list[slice] = []
     kept: list[int | None] = []  # for each axis of the result, the operand's axis, or None for a new one
-    for i, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
+    for i, step in enumerate(steps):
         if masked("Ellipsis", i):
             kept += range(len(parts), len(parts) + len(x.shape) - named)
             parts += [slice(None)] * (len(x.shape) - named)
         elif masked("NewAxis", i):
             kept.append(None)
+        elif masked("ShrinkAxis", i) and call.raw(1).data is None and not masked("Begin", i):
+            x = build.gather(x, build.narrow(call.raw(1), 0, i, i + 1), len(parts))
+            parts.append(slice(None))
         elif masked("ShrinkAxis", i):
-            start = 0 if masked("Begin", i) else start
+            start = bound("Begin", i) or 0
             parts.append(slice(start, start + 1 or None))
         else:
             kept.append(len(parts))
-            stop = start + stop if call["Offset"] else stop
-            parts.append(slice(None if masked("Begin", i) else start, None if masked("End", i) else stop, step))
+            stop = bound("End", i)
+            if call["Offset"] and stop is not None:
+                stop += call.integers(1)[i]
+            parts.append(slice(bound("Begin", i), stop, step))
     y = build.index(x, parts)
     return build.reshape(y, [*(1 if axis is None else y.shape[axis] for axis in kept), *y.shape[len(parts) :]])
 

@@ -97,7 +97,7 @@ def _pad(build: Builder, call: Call) -> Tensor:
         return build.pad(x, amounts[::2], amounts[1::2])
     value = call.real(2).data
     need(value is not None and value.size == 1, "its padding value must be one constant")
-    return build.pad(x, amounts[::2], amounts[1::2], float(np.ravel(value)[0]))
+    return build.pad(x, amounts[::2], amounts[1::2], float(np.asarray(value).item()))
 
 
 def _mirror_pad(build: Builder, call: Call) -> Tensor:
@@ -146,6 +146,19 @@ def _range(build: Builder, call: Call) -> Tensor:
     return build.binary("add", build.binary("mul", counted, call.raw(2)), call.raw(0))
 
 
+def _with_diagonal(build: Builder, matrices: Tensor, diagonals: Tensor) -> Tensor:
+    need(len(matrices.shape) >= 2, "its operand must have at least rank 2")
+    rows, columns = matrices.shape[-2:]
+    on_diagonal = build.binary("equal", build.reshape(build.count(rows), (rows, 1)), build.count(columns))
+    along = (1, columns) if columns <= rows else (rows, 1)
+    return build.where(on_diagonal, build.reshape(diagonals, (*matrices.shape[:-2], *along)), matrices)
+
+
+def _matrix_diag(build: Builder, call: Call) -> Tensor:
+    x = call.real()
+    return _with_diagonal(build, build.filled((*x.shape, *x.shape[-1:]), 0, x.dtype), x)
+
+
 def _broadcast_args(build: Builder, call: Call) -> Tensor:
     operands = [Tensor("", tuple(call.integers(position)), "bool") for position in (0, 1)]
     return constant(np.array(broadcast_shape(operands), np.int64))
@@ -170,6 +183,8 @@ CONVERTERS: dict[str, Converter] = {
     "FILL": lambda build, call: build.expand(build.reshape(call.input(1), ()), call.integers(0)),
     "ZEROS_LIKE": _zeros_like,
     "RANGE": _range,
+    "MATRIX_DIAG": _matrix_diag,
+    "MATRIX_SET_DIAG": lambda build, call: _with_diagonal(build, call.real(0), call.real(1)),
     "SHAPE": lambda build, call: constant(np.array(call.raw(0).shape, np.int64)),
     "RANK": lambda build, call: constant(np.array(len(call.raw(0).shape))),
     "BROADCAST_ARGS": _broadcast_args,

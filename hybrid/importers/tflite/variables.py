@@ -23,8 +23,8 @@ class Handle:
 def as_declared(build: Builder, value: Tensor, declared: Tensor) -> Tensor:
     """A value in the type that the file gives it. Between two quantizations, TFLite keeps the codes."""
     if value.is_float and declared.quantization:
-        rounding = "driver_full" if declared.dtype == "int16" else "away"
-        return build.apply(ops.Quantize(rounding), [value], value.shape, declared)
+        op = ops.Quantize("driver_full" if declared.dtype == "int16" else "away")
+        return build.apply(op, [value], value.shape, declared)
     return build.cast_like(build.real(value) if declared.is_float else value, declared)
 
 
