@@ -18,7 +18,9 @@ class Tvm19:
     def __init__(self, server: subprocess.Popen[str], folder: pathlib.Path) -> None:
         self._server, self._folder = server, folder
 
-    def build(self, source: pathlib.Path, archive: pathlib.Path, target: str = "llvm", constants: Arrays = {}) -> None:
+    def build(
+        self, source: pathlib.Path, archive: pathlib.Path, target: str = "llvm", constants: Arrays | None = None
+    ) -> None:
         self._ask("build", source, archive, target, self._save(constants) if constants else None)
 
     def run(self, archive: pathlib.Path, inputs: Arrays) -> list[np.ndarray]:

@@ -4,8 +4,8 @@ import ctypes
 from collections.abc import Callable
 from typing import Any
 
-NO_ARGUMENTS, ONE_ARGUMENT, ANY_ARGUMENTS = 0x4, 0x8, 0x82
-"""CPython's METH_NOARGS, METH_O, and METH_FASTCALL with METH_KEYWORDS."""
+NO_ARGUMENTS, ANY_ARGUMENTS = 0x4, 0x82
+"""CPython's METH_NOARGS, and METH_FASTCALL with METH_KEYWORDS."""
 
 
 class _Method(ctypes.Structure):

@@ -10,8 +10,8 @@ import numpy as np
 
 from tvm_ext.codegen.core.backend import KernelCall
 from tvm_ext.errors import Error
+from tvm_ext.memory_file import file_in_memory
 from tvm_ext.native import packed_call
-from tvm_ext.native.library import file_in_memory
 from tvm_ext.native.remote import Remote
 
 

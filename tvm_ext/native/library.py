@@ -1,25 +1,15 @@
 """Shared libraries, loaded from memory."""
 
 import _ctypes
-import contextlib
 import ctypes
 import itertools
 import os
 import weakref
-from collections.abc import Iterator
 
 from tvm_ext.errors import Error
+from tvm_ext.memory_file import file_in_memory
 
 _serial_numbers = itertools.count()
-
-
-@contextlib.contextmanager
-def file_in_memory(contents: bytes | memoryview) -> Iterator[int]:
-    """The descriptor of a file that is on no disk."""
-    with open(os.memfd_create("hybrid"), "wb") as file:
-        file.write(contents)
-        file.flush()
-        yield file.fileno()
 
 
 class Library:

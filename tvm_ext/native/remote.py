@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from tvm_ext.codegen.core import backend, server, sorting
 from tvm_ext.codegen.core.steps import Step
 from tvm_ext.errors import Error
+from tvm_ext.memory_file import file_in_memory
 from tvm_ext.native.core import native_image
-from tvm_ext.native.library import file_in_memory
 
 _FOREIGN = {
     "aarch64": ("lib/ld-linux-aarch64.so.1", "libc6-arm64-cross"),

@@ -1,6 +1,7 @@
 """Tables of native calls, each walked in one call from Python, without the GIL."""
 
 import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -8,9 +9,11 @@ import numpy as np
 
 from tvm_ext.codegen.core import steps
 from tvm_ext.native import core
-from tvm_ext.native.builtin import builtin
+from tvm_ext.native.builtin import ANY_ARGUMENTS, builtin
 from tvm_ext.native.memory import address
 from tvm_ext.plan import Status
+
+_STATUSES = [Status(bits) for bits in range(sum(Status) + 1)]
 
 
 class Step(NamedTuple):
@@ -59,6 +62,9 @@ class StepTable:
         self.address = ctypes.addressof(records)
         self.run: Callable[[], int] = builtin(core.function("run_table"), self.address, (records, self.steps))
         """Walk the table. The result is 0, or something to give to `failure`."""
+        self._clocks_ns = np.zeros(len(self.steps), np.int64)
+        timed = (core.function("walk_timed"), self.address, address(self._clocks_ns))
+        self._walk_timed = functools.partial(_call_wide(), *timed)
 
     def failure(self, result: int) -> Failure:
         """The step that ended a walk; or, if none did, the first that reported an overflow."""
@@ -67,8 +73,8 @@ class StepTable:
 
     def run_timed(self) -> tuple[int, np.ndarray]:
         """The result of a walk, and the nanoseconds that each step took."""
-        clocks_ns = np.zeros(len(self.steps), np.int64)
-        return _call_wide(core.function("walk_timed"), self.address, address(clocks_ns)), clocks_ns
+        self._clocks_ns.fill(0)
+        return self._walk_timed(), self._clocks_ns.copy()
 
     def run_samples(
         self, inputs: Sequence[tuple[np.ndarray, np.ndarray]], outputs: Sequence[tuple[np.ndarray, np.ndarray]]
@@ -85,14 +91,15 @@ class StepTable:
             *(steps.Transfer(address(slot), address(all_), slot.nbytes) for slot, all_ in pairs)
         )
         arguments = (self.address, count, ctypes.addressof(transfers), len(inputs), len(pairs))
-        return _call_wide(core.function("walk_samples"), *arguments)
+        return _call_wide()(core.function("walk_samples"), *arguments)
 
 
 def call(function: int, *arguments: int) -> Status:
     """Make one step's call."""
-    return Status(_call_wide(function, *arguments) & sum(Status))
+    return _STATUSES[_call_wide()(function, *arguments) % len(_STATUSES)]
 
 
-def _call_wide(function: int, *arguments: int) -> int:
-    step = steps.Step(function, *arguments)
-    return builtin(core.function("run_step"), ctypes.addressof(step))()
+@functools.cache
+def _call_wide() -> Callable[..., int]:
+    """A builtin that takes a function's address and up to six integers, and gives its 64-bit result."""
+    return builtin(core.function("run_call"), 0, convention=ANY_ARGUMENTS)

@@ -1,7 +1,9 @@
 """The ways from Python into a walk, and from a step back into Python."""
 
+import ctypes
+
 from tvm_ext.codegen.core import cpython
-from tvm_ext.codegen.core.language import Int32, Record, Words, call, call_wide, local, record
+from tvm_ext.codegen.core.language import Int32, Record, Words, address_of, call, call_wide, local, record, words
 from tvm_ext.codegen.core.libc import memcmp, memcpy
 from tvm_ext.codegen.core.steps import Step, walk
 from tvm_ext.plan import Status
@@ -68,9 +70,13 @@ def run_table(owner: int) -> int:
     return _resume(thread, walk(table))
 
 
-def run_step(owner: int) -> int:
-    """A builtin without parameters, bound to a single step, whose function may return 64 bits."""
-    step = Step.at(cpython.bound_address(owner))
+def run_call(owner: int, arguments: Words, count: int) -> int:
+    """A builtin that takes a step's words as its arguments. The step's function may return 64 bits."""
+    step = local(Step)
+    for index in range(ctypes.sizeof(Step) // 8):
+        words(address_of(step))[index] = cpython.PyLong_AsLongLong(arguments[index]) if index < count else 0
+    if cpython.PyErr_Occurred():
+        return 0
     thread = cpython.PyEval_SaveThread()
     return _resume(thread, call_wide(step.function, step.a, step.b, step.c, step.d, step.e, step.f))
 
