@@ -18,7 +18,6 @@ from tvm_ext.codegen.kernels.products import Arithmetic, Reduction
 from tvm_ext.codegen.kernels.staging import Staging, Window
 from tvm_ext.codegen.values import itemsize
 
-_UNROLLED_MULTIPLIES = 64
 _REUSES_OF_WIDE_WEIGHTS = 64
 """float16 weights that serve more pixels than this are widened beforehand; the others are limited by memory."""
 
@@ -73,6 +72,11 @@ def convolve(
     schedule.finish(kernel, label, operands, layout.epilogue, kernel.reduction.steps * layout.fold)
 
 
+def estimate(isa: InstructionSet, source: Source, filters: Filters, window: Window, epilogue: Epilogue) -> float:
+    """The issue slots that a convolution of one group takes."""
+    return epilogue.shape[0] * choose_layout(isa, source, window, filters.arithmetic(isa), epilogue, may_fold=True).cost
+
+
 def choose_layout(
     isa: InstructionSet, source: Source, window: Window, arithmetic: Arithmetic, epilogue: Epilogue, *, may_fold: bool
 ) -> Layout:
@@ -81,8 +85,7 @@ def choose_layout(
     is_padded = window.is_padded(0, rows, image.height) or window.is_padded(1, columns, image.width)
     must_stage = is_padded or source.view.dtype != arithmetic.activation_type(isa)
     is_dense = must_stage or image.access.strides[-2] == image.channels
-    # One register holds the broadcast, and some multiplies need another for their product.
-    registers = isa.registers - (1 if isa.registers <= 16 and arithmetic is Arithmetic.FLOATS else 2)
+    registers = tiling.free_registers(isa, arithmetic)
 
     layouts = []
     full_fold = isa.lanes // math.gcd(isa.lanes, channels)
@@ -125,8 +128,7 @@ def specify(isa: InstructionSet, source: Source, window: Window, layout: Layout,
     if layout.shares_loads:
         loops, taps = [*loops, (depth, step_bytes)], [column * tap_bytes for column in range(window.kernel[1])]
     else:
-        limit = max(1, _UNROLLED_MULTIPLIES // (height * width * fold * vectors))
-        unroll = depth if depth <= 3 else max(count for count in range(1, min(limit, 8) + 1) if depth % count == 0)
+        unroll = tiling.unrolling(depth, height * width * fold * vectors)
         loops += [(window.kernel[1] // layout.run_taps, tap_bytes), (depth // unroll, unroll * step_bytes)]
         taps = [step * step_bytes for step in range(unroll)]
     reduction = Reduction(layout.arithmetic, tuple(loops), tuple(taps), layout.shares_loads, fold)

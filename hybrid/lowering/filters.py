@@ -51,6 +51,14 @@ class Filters:
         return (self.bias - zero_point * self.weights.sum((1, 2, 3), np.int64)).astype(np.int32)
 
 
+def sum_range(weights: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest sum of each integer filter, over activations in low..high, or padding."""
+    low, high, taps = min(low, 0), max(high, 0), weights.reshape(len(weights), -1)
+    positive = np.maximum(taps, 0).sum(1, np.int64)
+    negative = taps.sum(1, np.int64) - positive
+    return low * positive + high * negative, high * positive + low * negative
+
+
 def as_lanes(weights: np.ndarray, arithmetic: Arithmetic) -> np.ndarray:
     """Joins the last axis, which holds the factors of one instruction's lane, into one element."""
     if arithmetic is Arithmetic.FLOATS:

@@ -6,9 +6,9 @@ import math
 import numpy as np
 
 from hybrid.graph import Tensor, fixed_point, ops
-from hybrid.lowering import convolution, depthwise
+from hybrid.lowering import convolution, depthwise, winograd
 from hybrid.lowering.elementwise import clamped
-from hybrid.lowering.filters import Filters, Source
+from hybrid.lowering.filters import Filters, Source, sum_range
 from hybrid.lowering.fusion import Group
 from hybrid.lowering.requantize import requantizer
 from hybrid.lowering.schedule import Schedule, code_shift
@@ -110,9 +110,8 @@ def _prepare(schedule: Schedule, group: Group) -> tuple[Source, Filters, Epilogu
     span = None
     if weights[0].size <= _LONGEST_PROVEN_SUM:
         limits, zero_point = np.iinfo(x.dtype), fixed_point.quantization_of(x).zero_point
-        low, high = min(limits.min - zero_point, 0), max(limits.max - zero_point, 0)
-        positive, negative = (side(weights, 0).sum((1, 2, 3), np.int64) for side in (np.maximum, np.minimum))
-        span = bias + low * positive + high * negative, bias + high * positive + low * negative
+        least, most = sum_range(weights, limits.min - zero_point, limits.max - zero_point)
+        span = bias + least, bias + most
     requantize = requantizer(schedule.isa, node, fixed_point.linear_multipliers(x, weight_tensor, node.output), span)
     filters = Filters(weights, bias + requantize.offset, groups)
     return source, filters, group.epilogue(schedule, requantize.finish(Term.root("int32")))
@@ -124,7 +123,9 @@ def _convolve(
     source, window = _skip_unread(source, window, epilogue.shape)
     label, outputs = f"{window.kernel[0]}x{window.kernel[1]} {precision}", len(filters.weights)
     if filters.groups == 1 or filters.weights.shape[3] > 1 or outputs >= filters.groups * schedule.isa.lanes:
-        convolution.convolve(schedule, source, filters, window, epilogue, f"conv {label}")
+        budget = convolution.estimate(schedule.isa, source, filters, window, epilogue)
+        if not winograd.try_convolve(schedule, source, filters, window, epilogue, label, budget):
+            convolution.convolve(schedule, source, filters, window, epilogue, f"conv {label}")
         return
     if outputs > filters.groups:
         shape = source.view.shape

@@ -4,13 +4,32 @@ import functools
 import itertools
 
 from tvm_ext.codegen.builder import ceil_div
+from tvm_ext.codegen.isa import InstructionSet
+from tvm_ext.codegen.kernels.products import Arithmetic
 from tvm_ext.codegen.kernels.staging import Window
 
 FIRST_CACHE_BYTES = 20 << 10
 SECOND_CACHE_BYTES = 256 << 10
 """The parts of the caches that a band may take, on the smallest current cores."""
 
-_TILE_OVERHEAD = 24
+TILE_OVERHEAD = 24
+_UNROLLED_MULTIPLIES = 64
+
+
+def free_registers(isa: InstructionSet, arithmetic: Arithmetic) -> int:
+    """For sums and weights. One register holds the broadcast, and some multiplies need another for their product."""
+    return isa.registers - (1 if isa.registers <= 16 and arithmetic is Arithmetic.FLOATS else 2)
+
+
+def step_slots(multiplies: int, loads: float) -> float:
+    """A core issues two multiplies and two loads in a cycle, and a multiply takes four."""
+    return max(multiplies, 6, 1.3 * loads) + 0.3 * loads
+
+
+def unrolling(steps: int, multiplies: int) -> int:
+    """The steps, of so many multiplies each, that one turn of the innermost loop takes."""
+    limit = min(max(1, _UNROLLED_MULTIPLIES // multiplies), 8)
+    return steps if steps <= 3 else max(count for count in range(1, limit + 1) if steps % count == 0)
 
 
 @functools.cache
@@ -19,19 +38,15 @@ def choose_tile(
 ) -> tuple[float, tuple[int, int, int]]:
     """The cost and the tile, for a result of so many rows, columns and vectors.
 
-    Each vector takes `steps` multiplies and `finish` other instructions. A core issues two multiplies and two loads
-    in a cycle, and a multiply takes four.
+    Each vector takes `steps` multiplies and `finish` other instructions.
     """
     rows, columns, vectors = size
 
     def block_cost(height: int, width: int, count: int) -> float:
         multiplies = height * width * fold * count
         loads = height * (width * fold + shared_taps - 1) / shared_taps + count
-        slots = max(multiplies, 6, 1.3 * loads) + 0.3 * loads
-        return (
-            count
-            and slots * steps + finish * height * width * count + 3 * (multiplies - multiplies // fold) + _TILE_OVERHEAD
-        )
+        ending = finish * height * width * count + 3 * (multiplies - multiplies // fold) + TILE_OVERHEAD
+        return step_slots(multiplies, loads) * steps + ending if count else 0
 
     options = [(float("inf"), (1, 1, 1))]
     counts = [vectors] if fold > 1 else range(1, min(vectors, 8) + 1)

@@ -9,12 +9,9 @@ from collections.abc import Callable
 from tvm_ext.codegen.builder import Builder, ceil_div, tile_start
 from tvm_ext.codegen.kernels import runs
 from tvm_ext.codegen.kernels.formula import Access, Cell, Formula, Writer
-from tvm_ext.codegen.kernels.products import Reduction, Weights, accumulate
+from tvm_ext.codegen.kernels.products import Reduction, Weights, accumulate, prefetch_following
 from tvm_ext.codegen.kernels.staging import Image, Staging, Window
 from tvm_ext.codegen.values import Index, Pointer, itemsize, least, offset_of, unravel
-
-CACHE_LINE = 64
-_STREAM_AHEAD_BYTES = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +105,11 @@ class Convolution:
             for j in k.loop(column_count):
                 row, column = row_at(i), column_at(j)
                 initial = [(bias + 4 * at).load(self.reduction.arithmetic.sum_type, lanes) for at, _ in vectors]
-                prefetch = functools.partial(self._prefetch, weights, i * column_count + j) if self.prefetches else None
+                tiles, prefetch = math.prod(map(ceil_div, self.band, self.tile[:2])), None
+                if self.prefetches:
+                    prefetch = functools.partial(
+                        prefetch_following, self.reduction, weights, tiles, i * column_count + j
+                    )
                 first = source + self._pixel_offset(row, column)
                 sums = accumulate(k, self.reduction, first, offsets, weights, initial, prefetch)
                 cells = [
@@ -124,16 +125,3 @@ class Convolution:
         per_band, tiles = ceil_div(size, tile), ceil_div(total, tile)
         count = least(tiles - band * per_band, per_band) if tiles % per_band else per_band
         return count, lambda i: tile_start(band * per_band + i, tile, total)
-
-    def _prefetch(self, weights: Weights, tile: Index, turn: Index, current: Pointer) -> None:
-        """Weights that are used once stream into the first cache; others come into the second a tile ahead."""
-        turn_bytes = len(self.reduction.taps) * weights.step_bytes
-        tiles = math.prod(map(ceil_div, self.band, self.tile[:2]))
-        if tiles == 1:
-            for offset in range(0, turn_bytes, CACHE_LINE):
-                (current + _STREAM_AHEAD_BYTES + offset).prefetch(1)
-            return
-        turns, share = self.reduction.turns, ceil_div(turn_bytes, tiles)
-        following = weights.start + turns * turn_bytes + (tile * turns + turn) * share
-        for offset in range(0, share, CACHE_LINE):
-            (following + offset).prefetch(2)

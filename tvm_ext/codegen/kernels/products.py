@@ -6,13 +6,14 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from tvm_ext.codegen.builder import Builder, Variable
+from tvm_ext.codegen.builder import ALIGNMENT, Builder, Variable, ceil_div
 from tvm_ext.codegen.isa import InstructionSet
 from tvm_ext.codegen.kernels.formula import load_elements
 from tvm_ext.codegen.values import Index, Pointer, Value, itemsize, shuffle
 
 BUSY_ACCUMULATORS = 8
 """With fewer independent sums, the multipliers wait for their own results."""
+_STREAM_AHEAD_BYTES = 1024
 
 
 class Arithmetic(enum.Enum):
@@ -119,6 +120,24 @@ def accumulate(
         pairs = [first + second for first, second in zip(totals[::2], totals[1::2], strict=True)]
         totals = [[_add_neighbours(both[i : i + 2]) for i in range(0, len(both), 2)] for both in pairs]
     return totals
+
+
+def prefetch_following(
+    reduction: Reduction, weights: Weights, tiles: int, tile: Index, turn: Index, current: Pointer
+) -> None:
+    """Fetches the weights that lie after these into the second cache, a share in each turn of each of `tiles` tiles.
+
+    Weights that only one tile uses stream into the first cache instead.
+    """
+    turn_bytes = len(reduction.taps) * weights.step_bytes
+    if tiles == 1:
+        for offset in range(0, turn_bytes, ALIGNMENT):
+            (current + _STREAM_AHEAD_BYTES + offset).prefetch(1)
+        return
+    share = ceil_div(turn_bytes, tiles)
+    following = weights.start + reduction.turns * turn_bytes + (tile * reduction.turns + turn) * share
+    for offset in range(0, share, ALIGNMENT):
+        (following + offset).prefetch(2)
 
 
 def _repeat(k: Builder, groups: Value) -> Value:
