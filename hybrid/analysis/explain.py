@@ -186,17 +186,16 @@ def _tally(operators: Iterable[str]) -> str:
 
 
 def _layer_rows(network: Network, rows: Sequence[Row]) -> tuple[LayerRow, ...]:
-    members = grouped(rows, lambda row: row.layer)
     return tuple(
         LayerRow(
             number=number,
             name=layer.name,
             kind=layer.kind,
-            nodes=len(members[layer.name]),
-            operators=_tally(partition_picture.operators(layer, members[layer.name])),
+            nodes=len(members),
+            operators=_tally(partition_picture.operators(layer, members)),
             multiply_adds=None if is_opaque(layer) else total_multiply_adds(layer.graph),
         )
-        for number, layer in enumerate(network.layers, 1)
+        for number, (layer, members) in enumerate(partition_picture.with_rows(network.layers, rows), 1)
     )
 
 

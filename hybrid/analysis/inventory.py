@@ -80,11 +80,11 @@ _LAYER_COLUMNS = (
 )
 _BINARY_COLUMNS = (
     Column("Name", "name"),
-    Column("Architecture", "architecture"),
+    Column("Arch.", "architecture"),
     Column("Metadata", "metadata_version"),
     Column("Batch", "batch_size"),
     Column("Tiles", "tiles"),
     Column("Weights", "wb_size_bytes", units.size),
     Column("Pinned", "pinned", units.yes_or_no),
-    Column("Scratch per tile", "tile_scratch_bytes", units.size),
+    Column("Tile scratch", "tile_scratch_bytes", units.size),
 )

@@ -22,7 +22,6 @@ MOST_LINES, MOST_TOOLTIP_LINES = 8, 24
 
 
 def svg(network: Network, rows: Sequence["Row"]) -> str:
-    members = grouped(rows, lambda row: row.layer)
     named = sum(row.kind != "folded" for row in rows) <= MOST_NAMED_NODES
     origins = dict.fromkeys(network.inputs, 0)
 
@@ -34,11 +33,17 @@ def svg(network: Network, rows: Sequence["Row"]) -> str:
         return sizes
 
     cards = [_ends("Input", [tensor.name for tensor in network.inputs], network.inputs, {})]
-    for number, layer in enumerate(network.layers, 1):
-        cards.append(_card(number, layer, members[layer.name], named, reads(layer.inputs)))
+    for number, (layer, members) in enumerate(with_rows(network.layers, rows), 1):
+        cards.append(_card(number, layer, members, named, reads(layer.inputs)))
         origins.update(dict.fromkeys(layer.outputs, number))
     cards.append(_ends("Output", network.output_names, network.outputs, reads(network.outputs)))
     return flow.svg(cards)
+
+
+def with_rows(layers: Sequence[Layer], rows: Sequence["Row"]) -> list[tuple[Layer, list["Row"]]]:
+    """Compiled code has one row for each layer, and TVM gives several such layers the same name."""
+    members = grouped(rows, lambda row: row.layer)
+    return [(layer, members[layer.name][: 1 if is_opaque(layer) else None]) for layer in layers]
 
 
 def operators(layer: Layer, rows: Sequence["Row"]) -> list[str]:

@@ -1,6 +1,7 @@
 """`hybrid.profile`: measured time per layer, kernel and callback, on this machine."""
 
 import dataclasses
+import itertools
 import json
 import os
 import time
@@ -76,7 +77,7 @@ class Profile(Report):
     def chrome_trace(self) -> dict[str, Any]:
         """The run in the Trace Event format, which Perfetto and chrome://tracing open."""
         spans = []
-        for layer, rows in grouped(self.rows, lambda row: row.layer).items():
+        for layer, rows in _layer_calls(self.rows):
             length_us = rows[-1].start_us + rows[-1].measured_us - rows[0].start_us
             spans.append({"name": layer, "cat": "layer", "ts": rows[0].start_us, "dur": length_us})
             spans += [
@@ -176,12 +177,17 @@ def _total(rows: Sequence[Row], *steps: str) -> float:
     return sum(row.measured_us for row in rows if not steps or row.step in steps)
 
 
+def _layer_calls(rows: Sequence[Row]) -> list[tuple[str, list[Row]]]:
+    """Only neighbouring rows belong together: in TVM's archives, layers can share a name."""
+    return [(layer, list(members)) for layer, members in itertools.groupby(rows, lambda row: row.layer)]
+
+
 def _by_layer(rows: Sequence[Row]) -> tuple[LayerRow, ...]:
     return tuple(
         LayerRow(layer, "llvm", _total(members), None, None)
         if members[0].step == "host"
         else LayerRow(layer, "mrvl", _total(members), _total(members, "quantize"), _total(members, "dequantize"))
-        for layer, members in grouped(rows, lambda row: row.layer).items()
+        for layer, members in _layer_calls(rows)
     )
 
 

@@ -1,6 +1,8 @@
 """The command line. Each command is a module with a `command`, imported when it is asked for."""
 
 import importlib
+import io
+import sys
 
 import click
 
@@ -36,3 +38,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="hybrid-mvtvm")
 def main(verbose: bool) -> None:
     """Compile and run models that are split between an emulated Marvell ML accelerator and the host."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names can hold letters that the terminal's encoding lacks.

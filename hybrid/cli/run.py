@@ -62,11 +62,13 @@ def command(
         return results if isinstance(results, tuple | list) else [results]
 
     results = run()
-    names = [tensor.name for tensor in model.outputs]
     if outputs:
-        files.write_arrays(outputs, _keyed(names, results))
+        files.write_arrays(outputs, _keyed(model, results))
     if print_time:
-        _print_times([seconds / number * 1000 for seconds in timeit.repeat(run, repeat=repeat, number=number)])
+        from hybrid.runtime.graph_module import BenchmarkResult
+
+        click.echo(BenchmarkResult.of([total / number for total in timeit.repeat(run, repeat=repeat, number=number)]))
+        click.echo("Measured on this machine.", err=True)
     if print_top and results:
         _print_top(results[0], print_top)
     if profile or trace:
@@ -76,25 +78,17 @@ def command(
         if profile:
             report.show()
     if not (outputs or print_time or print_top or profile or trace):
-        for name, result in zip(names, results, strict=True):
-            click.echo(f"{units.visible(name)}: {spell(result)}\n{result}")
+        for tensor, result in zip(model.outputs, results, strict=True):
+            click.echo(f"{units.visible(tensor.name)}: {spell(result)}\n{result}")
 
 
-def _keyed(names: Sequence[str], results: Sequence["np.ndarray"]) -> dict[str, "np.ndarray"]:
+def _keyed(model: "hybrid.Model", results: Sequence["np.ndarray"]) -> dict[str, "np.ndarray"]:
     """By the model's names, and by tvmc's too unless one of these would then mean two different outputs."""
-    own = dict(zip(names, results, strict=True))
     numbered = {f"output_{position}": result for position, result in enumerate(results)}
+    if model.contents.members:  # Another compiler wrote the archive, and lost the names.
+        return numbered
+    own = {tensor.name: result for tensor, result in zip(model.outputs, results, strict=True)}
     return own if any(own[key] is not numbered[key] for key in own.keys() & numbered.keys()) else own | numbered
-
-
-def _print_times(times_ms: Sequence[float]) -> None:
-    import numpy as np
-
-    summaries: dict[str, Any] = {"mean": np.mean, "median": np.median, "max": np.max, "min": np.min, "std": np.std}
-    click.echo("Execution time summary:")
-    click.echo(" ".join(f"{f'{name} (ms)':^12}" for name in summaries))
-    click.echo(" ".join(f"{summary(times_ms):^12.4f}" for summary in summaries.values()))
-    click.echo("Measured on this machine.", err=True)
 
 
 def _print_top(result: "np.ndarray", count: int) -> None:

@@ -129,6 +129,12 @@ def test_a_legacy_archive_shows_what_is_known(shared):
     assert report.offloaded_share is None
 
 
+def test_legacy_layers_of_one_name_are_told_apart(shared):
+    report = hybrid.explain(hybrid.inspect(shared / "archives/reshape_nops.tar"))
+    assert len({layer.name for layer in report.layers}) < len(report.layers)
+    assert {layer.nodes for layer in report.layers} == {1}
+
+
 def test_every_node_of_a_large_model_is_accounted_for(shared):
     path = shared / "models/text_direction.onnx"
     report = explained(path, shapes=catalog.shapes_of(path))

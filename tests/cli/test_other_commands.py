@@ -8,7 +8,9 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from click.testing import CliRunner
 
+from hybrid.cli import main
 from tests.support.chains import chain
 
 
@@ -87,6 +89,12 @@ def test_an_unknown_operator_is_named_without_a_traceback(tmp_path):
     assert result.stderr.startswith("Error: ")
     assert "Teleport" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_a_terminal_without_unicode_shows_a_names_codes(tmp_path):
+    onnx.save(chain(["Relu"], ["層"]), tmp_path / "net.onnx")
+    result = CliRunner(charset="ascii").invoke(main, ["inspect", str(tmp_path / "net.onnx")], catch_exceptions=False)
+    assert r"\u5c64" in result.stdout
 
 
 def test_compile_options_are_refused_for_an_archive(cli):

@@ -76,8 +76,10 @@ def test_a_legacy_archive_runs(cli, shared):
     recorded = np.load(shared / "archives/multi_io.io.npz")
     np.savez("in.npz", **{key[3:]: recorded[key] for key in recorded if key.startswith("in:")})
     cli(f"run {shared}/archives/multi_io.tar -i in.npz -o out.npz")
-    for key in (key for key in recorded if key.startswith("out:")):
-        np.testing.assert_allclose(np.load("out.npz")[f"output_{key[4:]}"], recorded[key], rtol=1e-5, atol=1e-5)
+    expected = {key.replace("out:", "output_"): recorded[key] for key in recorded if key.startswith("out:")}
+    assert set(np.load("out.npz")) == set(expected)
+    for key, array in np.load("out.npz").items():
+        np.testing.assert_allclose(array, expected[key], rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
