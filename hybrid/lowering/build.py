@@ -7,7 +7,18 @@ import numpy as np
 
 from hybrid.graph import Graph, Node, Tensor, interpreter, ops
 from hybrid.graph.serialization import encode
-from hybrid.lowering import linear, matmul, movement, quantized_lstm, recurrent, reductions, resize, rows, tables
+from hybrid.lowering import (
+    linear,
+    matmul,
+    movement,
+    pruning,
+    quantized_lstm,
+    recurrent,
+    reductions,
+    resize,
+    rows,
+    tables,
+)
 from hybrid.lowering.constants import Constants
 from hybrid.lowering.fusion import Group, fuse, stored_table
 from hybrid.lowering.schedule import Schedule
@@ -59,7 +70,7 @@ class _Lowering:
         self._foreign_kernels: dict[bytes, tuple[str, int]] = {}
 
     def plan(self, graph: Graph) -> Plan:
-        graph = tables.tabulate(recurrent.unroll(graph))
+        graph = recurrent.unroll(pruning.prune(tables.tabulate(graph), self.module.isa.lanes))
         schedule = Schedule(graph, self.module, self.constants)
         movement.wish_for_places(schedule, graph)
         for group in fuse(graph, lambda node: type(node.op) in _FUSING_RULES and not _is_known(node)):

@@ -38,7 +38,7 @@ def term_of(isa: InstructionSet, node: Node, operands: Sequence[Term]) -> Term |
 def clamped(node: Node, term: Term) -> Term:
     """A result that is not quantized, within its operator's bounds."""
     bounds = [node.op.low, node.op.high] if isinstance(node.op, ops.Clipping) else [None, None]
-    if not term.is_float and term.dtype != "bool":
+    if not term.is_float and node.output.dtype != "bool":
         limits = np.iinfo(node.output.dtype)
         bounds = [None if bound is None else int(min(max(bound, limits.min), limits.max)) for bound in bounds]
     return term.clamp(*bounds)

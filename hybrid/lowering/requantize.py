@@ -52,6 +52,11 @@ def requantizer(
         return Requantizer(lines[0].offset, to_codes(functools.partial(_follow, lines), _ROUNDER_HIGH_HALF))
 
     def literal(x: Term, zero: int) -> Term:
+        if ends and np.abs(ends).max() < 2**29 and shift.max() < 0 and shift.min() >= -20:
+            # There is room to add the half and the zero point before the shift.
+            product = x.apply("high_product", mantissa)
+            product = product + (product >> 31) if low < zero_point else product
+            return (product + ((2 * zero + 1) << (-shift - 1))) >> -shift
         rescaled = rescale(x, mantissa, shift, keeps_negatives=low < zero_point)
         return (rescaled if shift.max() < 0 else rescaled.clamp(-(2**30), 2**30)) + zero
 
