@@ -65,10 +65,7 @@ def command(
     if outputs:
         files.write_arrays(outputs, _keyed(model, results))
     if print_time:
-        from hybrid.runtime.graph_module import BenchmarkResult
-
-        click.echo(BenchmarkResult.of([total / number for total in timeit.repeat(run, repeat=repeat, number=number)]))
-        click.echo("Measured on this machine.", err=True)
+        _print_times([total / number for total in timeit.repeat(run, repeat=repeat, number=number)])
     if print_top and results:
         _print_top(results[0], print_top)
     if profile or trace:
@@ -89,6 +86,17 @@ def _keyed(model: "hybrid.Model", results: Sequence["np.ndarray"]) -> dict[str, 
         return numbered
     own = {tensor.name: result for tensor, result in zip(model.outputs, results, strict=True)}
     return own if any(own[key] is not numbered[key] for key in own.keys() & numbered.keys()) else own | numbered
+
+
+def _print_times(seconds: Sequence[float]) -> None:
+    """In tvmc's layout, which scripts parse."""
+    from hybrid.runtime.graph_module import BenchmarkResult
+
+    result, names = BenchmarkResult.of(seconds), ("mean", "median", "max", "min", "std")
+    click.echo("Execution time summary:")
+    click.echo(" ".join(f"{name} (ms)".center(12) for name in names))
+    click.echo(" ".join(f"{getattr(result, name) * 1000:^12.4f}" for name in names))
+    click.echo("Measured on this machine.", err=True)
 
 
 def _print_top(result: "np.ndarray", count: int) -> None:
