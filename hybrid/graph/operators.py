@@ -104,6 +104,9 @@ class Lstm(Operator):
     `gates` is the input's projection, bias included. The order along 4H is input, forget, cell, output.
     """
 
+    cell_limit: float | None = None
+    """The bound on the magnitude of c."""
+
 
 class QuantizedLstm(Operator):
     """TFLite Micro's LSTM: x[T,N,K], weights[4H,K], bias[4H], recurrent weights[4H,H], h[N,H], c[N,H] give y, last c.

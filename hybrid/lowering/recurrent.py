@@ -16,6 +16,9 @@ def unroll(graph: Graph) -> Graph:
 def _steps(node: Node) -> Iterator[Node]:
     (projections, weights, hidden, cell), (sequence, last_cell) = node.inputs, node.outputs
     steps, batch, size = sequence.shape
+    assert isinstance(node.op, ops.Lstm)
+    limit = node.op.cell_limit
+    bounded_sum = ops.Binary("add") if limit is None else ops.Binary("add", low=-limit, high=limit)
     nodes: list[Node] = []
 
     def add(
@@ -33,7 +36,7 @@ def _steps(node: Node) -> Iterator[Node]:
         projection = add(ops.Slice((step * batch, 0), (1, 1)), rows, shape=wide, dtype=rows.dtype)
         sums = add(ops.Binary("add"), add(ops.Dense(), hidden, weights, no_bias, shape=wide), projection, shape=wide)
         kept = add(ops.Binary("mul"), gate(sums, 1, "sigmoid"), cell)
-        cell = add(ops.Binary("add"), kept, add(ops.Binary("mul"), gate(sums, 0, "sigmoid"), gate(sums, 2, "tanh")))
+        cell = add(bounded_sum, kept, add(ops.Binary("mul"), gate(sums, 0, "sigmoid"), gate(sums, 2, "tanh")))
         hidden = add(ops.Binary("mul"), gate(sums, 3, "sigmoid"), add(ops.Unary("tanh"), cell))
         results.append(hidden)
     joined = add(ops.Concat(0), *results, shape=(steps * batch, size)) if results else constant(np.zeros(0, np.float32))

@@ -15,6 +15,8 @@ def lstm(
     for step, projection in enumerate(gates):
         input_gate, forget_gate, candidate, output_gate = np.split(projection + hidden @ weights.T, 4, axis=-1)
         cell = sigmoid(forget_gate) * cell + sigmoid(input_gate) * np.tanh(candidate)
+        if op.cell_limit is not None:
+            cell = np.clip(cell, -op.cell_limit, op.cell_limit)
         hidden = sequence[step] = sigmoid(output_gate) * np.tanh(cell)
     return [sequence, cell]
 

@@ -47,6 +47,10 @@ def _state(build: Builder, call: Call, position: int, batch: int) -> Tensor:
     return build.reshape(call.real(position), (batch, -1))
 
 
+def _cell_limit(call: Call) -> float | None:
+    return call["CellClip"] if call["CellClip"] > 0 else None
+
+
 def _is_plain(call: Call, at: _Positions) -> bool:
     """Whether an LSTM has all four gates, tanh, and no peepholes, projection or normalization."""
     extras = (at.peepholes + 1, at.projection, at.norms + _FORGET)
@@ -66,7 +70,7 @@ def _quantized_lstm(build: Builder, call: Call, at: _Positions, x: Tensor) -> Te
 
     hidden, cell = (build.reshape(call.raw(position), (x.shape[1], -1)) for position in (at.hidden, at.cell))
     bias = build.concat([call.raw(at.biases + gate) for gate in _GATES], 0)
-    op = ops.QuantizedLstm(cell_limit=call["CellClip"] if call["CellClip"] > 0 else None)
+    op = ops.QuantizedLstm(cell_limit=_cell_limit(call))
     operands = [x, joined(at.weights), bias, joined(at.recurrent_weights), hidden, cell]
     y, call.updates[at.cell] = build.recur(op, operands)
     call.updates[at.hidden] = build.narrow(y, 0, y.shape[0] - 1, y.shape[0])
@@ -82,7 +86,7 @@ def _float_lstm(build: Builder, call: Call, at: _Positions, x: Tensor) -> Tensor
     normalized = call.has(at.norms + _FORGET)
     projections = build.dense(x, weights, None if normalized else bias)
     hidden, cell = _state(build, call, at.hidden, x.shape[1]), _state(build, call, at.cell, x.shape[1])
-    width, limit = cell.shape[1], call["CellClip"] if call["CellClip"] > 0 else None
+    width, limit = cell.shape[1], _cell_limit(call)
 
     def gate_input(sums: Tensor, gate: int) -> Tensor:
         y = build.narrow(sums, 1, gates.index(gate) * width, (gates.index(gate) + 1) * width)
@@ -106,8 +110,8 @@ def _float_lstm(build: Builder, call: Call, at: _Positions, x: Tensor) -> Tensor
             hidden = build.clip(hidden, -call["ProjClip"], call["ProjClip"]) if call["ProjClip"] > 0 else hidden
         return hidden
 
-    if _is_plain(call, at) and limit is None:
-        y, cell = build.recur(ops.Lstm(), [projections, recurrent_weights, hidden, cell])
+    if _is_plain(call, at):
+        y, cell = build.recur(ops.Lstm(cell_limit=limit), [projections, recurrent_weights, hidden, cell])
         hidden = build.narrow(y, 0, y.shape[0] - 1, y.shape[0])
     else:
         y = _unroll(build, projections, step)
