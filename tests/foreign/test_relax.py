@@ -134,6 +134,7 @@ def layers(builder, x, i):
         nn.adaptive_avg_pool2d(x, (1, 1), "NHWC"),
         op.image.resize2d(x, (9, 4)),
         op.image.resize2d(x, (8, 9), None, "NHWC", "nearest_neighbor", "asymmetric", "floor"),
+        op.image.resize2d(x, (12, 18), method="nearest_neighbor"),
         op.matmul(x, weights(6)),
         op.einsum([x, x], "abij,abkj->bik"),
         nn.attention(x, x, x, causal_mask="TopLeft"),

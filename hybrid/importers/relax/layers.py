@@ -97,10 +97,13 @@ def _adaptive_pool(call: Call, x: Tensor) -> Tensor:
 @converts("image.resize2d")
 def _resize(call: Call, x: Tensor, _: object) -> Tensor:
     method, coordinates = call["method"], call["coordinate_transformation_mode"]
-    expect(coordinates in ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"))
+    expect(x.size and coordinates in ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"))
     attributes = {"mode": "linear", "coordinate_transformation_mode": coordinates}
     if method != "linear":
-        rounding = call["rounding_method"] or ("round" if coordinates == "align_corners" else "floor")
+        rounding = call["rounding_method"]
+        enlarged = all(after % before == 0 for before, after in zip(x.shape, call.shape, strict=True))
+        if rounding == "round" and enlarged and coordinates == "half_pixel":  # there are no ties to break
+            rounding = "round_prefer_ceil"
         expect(
             method == "nearest_neighbor" and rounding in ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
         )

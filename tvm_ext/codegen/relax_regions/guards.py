@@ -26,11 +26,12 @@ bad:
 
 
 def guarded(body: tirx.Stmt, status: tirx.Var) -> tirx.Stmt:
-    """`body` with serial loops, in which an index outside its axis becomes 0 and is reported through `status`."""
+    """`body` with serial loops and no pragmas. An index outside its axis becomes 0, and is reported in `status`."""
     guards = _Guards(status)
     body = tvm_ffi.structural_mutate(
         body,
         [
+            (tirx.AttrStmt, lambda hint, mutator: mutator.mutate(hint.body)),
             (tirx.For, guards.loop),
             (tirx.IfThenElse, guards.branch),
             (tirx.Select, guards.select),

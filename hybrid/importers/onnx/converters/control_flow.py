@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from hybrid.graph import Tensor, constant
+from hybrid.graph import Tensor, constant, limits
 from hybrid.importers.onnx.converters.subgraphs import as_foreign, chosen, converts_checked, kinds, only_if, scalar
 from hybrid.importers.onnx.ordering import names_read
 from hybrid.importers.onnx.source_node import SourceNode, demand
@@ -109,6 +109,7 @@ def _scan(node: SourceNode, *operands: Any) -> list[Tensor]:
         return _scan_once(node, operands, node.get("scan_input_directions"))
     batches = {x.shape[:1] for x in operands}
     demand(len(batches) == 1 and batches.isdisjoint({(), (0,)}), "the operands do not share a batch axis")
+    limits.check_node_count(operands[0].shape[0])
     rows = [
         _scan_once(node, [node.build.pick(x, 0, i) for x in operands], node.get("directions"))
         for i in range(operands[0].shape[0])
