@@ -18,6 +18,8 @@ from tvm_ext.codegen.kernels.products import Arithmetic, Reduction
 from tvm_ext.codegen.kernels.staging import Staging, Window
 from tvm_ext.codegen.values import itemsize
 
+_LONGEST_SHORTENED_RUN = 12
+"""A run of floats whose last step is not full must be unrolled."""
 _REUSES_OF_WIDE_WEIGHTS = 64
 """float16 weights that serve more pixels than this are widened beforehand; the others are limited by memory."""
 
@@ -98,14 +100,16 @@ def choose_layout(
         for shares_loads in (False, True)[: 1 + (kernel_columns > 1 and window.strides[1] == window.dilations[1])]:
             run_taps = kernel_columns if is_dense and window.dilations[1] == 1 and not shares_loads else 1
             depth, excess = divmod(run_taps * image.channels, arithmetic.value * fold)
-            # A step that reads past the run is harmless only in the workspace, and only for integers.
-            if excess and arithmetic is Arithmetic.FLOATS:
+            if excess and arithmetic is Arithmetic.FLOATS and (shares_loads or depth >= _LONGEST_SHORTENED_RUN):
                 continue
             steps = kernel_rows * kernel_columns // run_taps * (depth + bool(excess))
             size = (rows, columns // fold, ceil_div(channels * fold, isa.lanes))
             shared_taps = kernel_columns if shares_loads else 1
-            cost, tile = tiling.choose_tile(size, steps, len(option.steps), fold, shared_taps, registers)
-            is_staged = must_stage or bool(excess)
+            cost, tile = tiling.choose_tile(
+                size, steps, len(option.steps), itemsize(option.views[0].dtype), fold, shared_taps, registers
+            )
+            # Integer steps read past the end of a run, which is harmless only in the workspace.
+            is_staged = must_stage or (excess > 0 and arithmetic is not Arithmetic.FLOATS)
             layouts.append(Layout(cost, arithmetic, option, tile, fold, shares_loads, is_staged, run_taps))
     return min(layouts, key=lambda layout: layout.cost)
 
@@ -125,13 +129,14 @@ def specify(isa: InstructionSet, source: Source, window: Window, layout: Layout,
     place, step_bytes = staging or image, 4 * fold
     depth, tap_bytes = _depth(image.channels, layout), window.dilations[1] * place.pixel_bytes
     loops = [(window.kernel[0], window.dilations[0] * place.row_bytes)]
+    last_groups = layout.run_taps * image.channels % fold if layout.arithmetic is Arithmetic.FLOATS else 0
     if layout.shares_loads:
         loops, taps = [*loops, (depth, step_bytes)], [column * tap_bytes for column in range(window.kernel[1])]
     else:
-        unroll = tiling.unrolling(depth, height * width * fold * vectors)
+        unroll = depth if last_groups else tiling.unrolling(depth, height * width * fold * vectors)
         loops += [(window.kernel[1] // layout.run_taps, tap_bytes), (depth // unroll, unroll * step_bytes)]
         taps = [step * step_bytes for step in range(unroll)]
-    reduction = Reduction(layout.arithmetic, tuple(loops), tuple(taps), layout.shares_loads, fold)
+    reduction = Reduction(layout.arithmetic, tuple(loops), tuple(taps), layout.shares_loads, fold, last_groups)
 
     is_one_tile = shape[-3] <= height and shape[-2] <= width
     prefetches = weight_bytes > (tiling.FIRST_CACHE_BYTES // 2 if is_one_tile else tiling.SECOND_CACHE_BYTES // 4)

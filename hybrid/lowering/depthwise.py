@@ -13,7 +13,8 @@ from hybrid.lowering.terms import Epilogue
 from hybrid.lowering.tiling import FIRST_CACHE_BYTES
 from hybrid.lowering.views import View
 from tvm_ext.codegen.builder import ceil_div, round_up
-from tvm_ext.codegen.kernels.depthwise import Depthwise, cover, patterns
+from tvm_ext.codegen.kernels.depthwise import Depthwise, Rows
+from tvm_ext.codegen.kernels.products import BUSY_ACCUMULATORS
 from tvm_ext.codegen.kernels.staging import Staging, Window
 
 _LONGEST_TILE = 320
@@ -27,76 +28,82 @@ def convolve(
 ) -> None:
     """The source and the epilogue are [N, H, W, C], with one filter for each channel."""
     isa, image, arithmetic = schedule.isa, source.image, filters.arithmetic(schedule.isa)
-    (_, rows, columns, channels), depth, merged = epilogue.shape, arithmetic.value, 1
+    (_, height, width, channels), merged = epilogue.shape, 1
     if window.strides[1] == 1 and channels < 4 * isa.lanes:
         count = isa.lanes // math.gcd(isa.lanes, channels)
         if wide := epilogue.merge_pixels(count):
             epilogue, merged = wide, count
-    tile, pitch = _choose_tile(window, (rows, columns // merged), merged, depth, len(epilogue.steps), isa.registers)
+    padding_is_zero = filters.staged_zero_point(isa, source) == 0
+    tile, rows = _choose_tile(
+        Rows(window, arithmetic.value, 1, image.height if padding_is_zero else None),
+        (height, width // merged),
+        merged,
+        len(epilogue.steps),
+        isa.registers,
+    )
+    columns = window.reach(1, width)
+    block = (
+        channels if merged > 1 else _choose_block(channels, 4 * columns * rows.staged(tile[0]), rows.depth, isa.lanes)
+    )
+    band = _choose_band(rows, height, tile[0], 4 * columns * block)
 
-    def staged_rows(band: int) -> int:
-        return cover(window, depth, pitch, band)[-1][0] + 1
-
-    staged_columns, block = window.reach(1, columns), channels
-    fitting = FIRST_CACHE_BYTES // (4 * staged_columns * staged_rows(tile[0]))
-    if merged == 1:
-        unit = isa.lanes * max(depth, 2)
-        block = min(
-            channels, round_up(ceil_div(channels, ceil_div(channels, max(fitting // unit, 1) * unit)), isa.lanes)
-        )
-    bands = [tile[0]]
-    if tile[0] * window.strides[0] % pitch == 0:
-        longer = range(2 * tile[0], rows + 1, tile[0])
-        bands += itertools.takewhile(lambda n: 4 * block * staged_columns * staged_rows(n) <= FIRST_CACHE_BYTES, longer)
-    band = min(bands, key=lambda n: ceil_div(rows, n) * (n * math.prod(window.kernel) / depth + n + 2 * staged_rows(n)))
-
-    pads_rows = window.padding[0] > 0 or _last_row(window, depth, pitch, staged_rows(band), rows - band) >= image.height
-    staging = Staging(
-        image, arithmetic.activation_type(isa), staged_rows(band), staged_columns, block, window.padding[1], pads_rows,
-        depth, pitch, window.dilations[0],
-    )  # fmt: skip
-    kernel = Depthwise(epilogue.shape, window, arithmetic, staging, merged, tile, band, epilogue.formula)
+    top = 0 if rows.height else -window.padding[0]
+    last = top + (height - band) * window.strides[0] + (rows.staged(band) - 1) * rows.pitch
+    pads_rows = top < 0 or last + (rows.depth - 1) * window.dilations[0] >= image.height
+    size, interleaving = (rows.staged(band), columns, block), (rows.depth, rows.pitch, window.dilations[0])
+    staging = Staging(image, arithmetic.activation_type(isa), *size, window.padding[1], pads_rows, *interleaving)
+    kernel = Depthwise(epilogue.shape, rows, arithmetic, padding_is_zero, staging, merged, tile, band, epilogue.formula)
 
     taps = np.pad(filters.weights[..., 0], [(0, 0), (0, 1), (0, 0)])
-    lanes = as_lanes(taps[:, np.array(patterns(window, depth, pitch, tile[0]))].transpose(1, 3, 0, 2), arithmetic)
+    lanes = as_lanes(taps[:, np.array(rows.patterns(tile[0]))].transpose(1, 3, 0, 2), arithmetic)
     table = np.vstack([filters.initial_sums(isa, source), lanes.reshape(-1, channels).astype(arithmetic.sum_type)])
     table = np.pad(np.tile(table, merged), [(0, 0), (0, -channels * merged % isa.lanes)])
-    schedule.finish(
-        kernel, label, [source.view, View.of_constant(table)], epilogue, 3 + math.prod(window.kernel) // depth
-    )
+    work = 3 + math.prod(window.kernel) // rows.depth
+    schedule.finish(kernel, label, [source.view, View.of_constant(table)], epilogue, work)
 
 
-def _last_row(window: Window, depth: int, pitch: int, staged_rows: int, top: int) -> int:
-    """The last row of the image that is staged for a band."""
-    return top * window.strides[0] - window.padding[0] + (staged_rows - 1) * pitch + (depth - 1) * window.dilations[0]
+def _choose_block(channels: int, bytes_each: int, depth: int, lanes: int) -> int:
+    """The channels that are staged together: as many as fit the cache, in whole loads, cut evenly."""
+    unit = lanes * max(depth, 2)
+    blocks = ceil_div(channels, max(FIRST_CACHE_BYTES // bytes_each // unit, 1) * unit)
+    return min(channels, round_up(ceil_div(channels, blocks), lanes))
+
+
+def _choose_band(rows: Rows, height: int, tile: int, row_bytes: int) -> int:
+    bands = [tile]
+    if tile * rows.window.strides[0] % rows.pitch == 0:
+        longer = range(2 * tile, height + 1, tile)
+        bands += itertools.takewhile(lambda band: row_bytes * rows.staged(band) <= FIRST_CACHE_BYTES, longer)
+    row_cost = math.prod(rows.window.kernel) / rows.depth + 1
+    return min(bands, key=lambda band: ceil_div(height, band) * (band * row_cost + 2 * rows.staged(band)))
 
 
 @functools.cache
 def _choose_tile(
-    window: Window, size: tuple[int, int], merged: int, depth: int, finish: int, registers: int
-) -> tuple[tuple[int, int], int]:
-    """The tile, and the pitch of the staged rows, that take the fewest instructions."""
-    options = []
-    pitches = [pitch for pitch in (1, 2, 4) if pitch <= depth and (pitch == 1 or window.dilations[0] == 1)]
+    plain: Rows, size: tuple[int, int], merged: int, finish: int, registers: int
+) -> tuple[tuple[int, int], Rows]:
+    """The tile, and the staging of rows, that take the fewest instructions."""
+    window, taps, options = plain.window, plain.window.kernel[1], []
+    pitches = [pitch for pitch in (1, 2, 4) if pitch <= plain.depth and (pitch == 1 or window.dilations[0] == 1)]
     for pitch, height in itertools.product(pitches, range(1, min(size[0], 8) + 1)):
-        uses, taps = cover(window, depth, pitch, height), window.kernel[1]
-        staged = collections.Counter(row for row, _, _ in uses)
-        weights = len(patterns(window, depth, pitch, height)) * taps
-        live_weights = min(weights, max(staged.values()) * taps)
+        rows = Rows(window, plain.depth, pitch, plain.height if height == size[0] else None)
+        uses_by_row = collections.Counter(staged for staged, _, _ in rows.cover(height))
+        weights = len(rows.patterns(height)) * taps
+        live_weights = min(weights, max(uses_by_row.values()) * taps, registers // 2)
         # Tiles above each other share their staged rows if those line up.
         lines_up = height * window.strides[0] % pitch == 0 and 2 * height <= size[0]
-        new_rows = (height * window.strides[0] / pitch + len(staged)) / 2 if lines_up else uses[-1][0] + 1
+        new_rows = (height * window.strides[0] / pitch + len(uses_by_row)) / 2 if lines_up else rows.staged(height)
+        staging = _STAGING_COST[rows.depth] * new_rows * size[1] * window.strides[1]
         for width in range(1, min(size[1], 16) + 1):
-            multiplies, sums = len(uses) * taps * width, height * width
-            if sums > 1 and (multiplies > _LONGEST_TILE or sums + min(live_weights, registers // 2) + 3 > registers):
+            multiplies, sums = uses_by_row.total() * taps * width, height * width
+            if sums > 1 and (multiplies > _LONGEST_TILE or sums + live_weights + 3 > registers):
                 break
-            loads = len(staged) * (width * taps if merged > 1 else min(width * taps, window.reach(1, width)))
+            loads = len(uses_by_row) * (width * taps if merged > 1 else min(width * taps, window.reach(1, width)))
             loads += weights if sums + weights + 3 > registers else 0
-            cost = (
-                multiplies * max(1, 8 / sums) + 0.6 * loads + (finish + 1) * round_up(sums, 4 if depth > 1 else 1) + 10
-            )
-            staging = _STAGING_COST[depth] * new_rows * size[1] * window.strides[1]
+            ending = (finish + 1) * round_up(sums, 4 if rows.depth > 1 else 1) + 10
+            cost = multiplies * max(1, BUSY_ACCUMULATORS / sums) + 0.6 * loads + ending
             options.append(
-                (ceil_div(size[0], height) * (ceil_div(size[1], width) * cost + staging), (height, width), pitch)
+                (ceil_div(size[0], height) * (ceil_div(size[1], width) * cost + staging), height, width, rows)
             )
-    return min(options)[1:]
+    _, height, width, rows = min(options, key=lambda option: option[0])
+    return (height, width), rows

@@ -42,13 +42,17 @@ class Filters:
         fits_bytes = self.weights.min() >= -128 and self.weights.max() <= 127
         return Arithmetic.BYTES if isa.dot_bytes_type and fits_bytes else Arithmetic.WORDS
 
+    def staged_zero_point(self, isa: InstructionSet, source: Source) -> int:
+        """Only the byte product takes activations with their zero point."""
+        if self.arithmetic(isa) is not Arithmetic.BYTES:
+            return 0
+        return source.zero_point + code_shift(source.view.dtype, Arithmetic.BYTES.activation_type(isa))
+
     def initial_sums(self, isa: InstructionSet, source: Source) -> np.ndarray:
-        """The bias. The byte product takes activations with their zero point, which is made up for here."""
-        arithmetic = self.arithmetic(isa)
-        if arithmetic is not Arithmetic.BYTES:
-            return self.bias.astype(arithmetic.sum_type)
-        zero_point = source.zero_point + code_shift(source.view.dtype, arithmetic.activation_type(isa))
-        return (self.bias - zero_point * self.weights.sum((1, 2, 3), np.int64)).astype(np.int32)
+        """The bias, less what the staged zero point adds."""
+        if zero_point := self.staged_zero_point(isa, source):
+            return (self.bias - zero_point * self.weights.sum((1, 2, 3), np.int64)).astype(np.int32)
+        return self.bias.astype(self.arithmetic(isa).sum_type)
 
 
 def sum_range(weights: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:

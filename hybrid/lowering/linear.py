@@ -120,8 +120,12 @@ def _prepare(schedule: Schedule, group: Group) -> tuple[Source, Filters, Epilogu
 def _convolve(
     schedule: Schedule, source: Source, filters: Filters, window: Window, epilogue: Epilogue, precision: str
 ) -> None:
-    source, window = _skip_unread(source, window, epilogue.shape)
     label, outputs = f"{window.kernel[0]}x{window.kernel[1]} {precision}", len(filters.weights)
+    for axis in (0, 1):
+        source, filters, window = _skip_unread(source, filters, window, axis, epilogue.shape[1 + axis])
+    if window.kernel[0] == source.view.shape[1] == epilogue.shape[1] == 1 and not window.padding[0]:
+        # Images of one row become the rows of one image, so that a tile can span several.
+        source, epilogue = source.map(_batch_as_rows), epilogue.map(_batch_as_rows)
     if filters.groups == 1 or filters.weights.shape[3] > 1 or outputs >= filters.groups * schedule.isa.lanes:
         budget = convolution.estimate(schedule.isa, source, filters, window, epilogue)
         if not winograd.try_convolve(schedule, source, filters, window, epilogue, label, budget):
@@ -134,13 +138,21 @@ def _convolve(
     depthwise.convolve(schedule, source, filters, window, epilogue, f"depthwise {label}")
 
 
-def _skip_unread(source: Source, window: Window, shape: tuple[int, ...]) -> tuple[Source, Window]:
-    """Along an axis with one tap, a stride becomes a view of the pixels that are read."""
-    view, strides, dilations = source.view, list(window.strides), list(window.dilations)
-    for axis in (0, 1):
-        if window.kernel[axis] == 1:
-            dilations[axis] = 1
-            if not window.is_padded(axis, shape[1 + axis], view.shape[1 + axis]):
-                view, strides[axis] = view.slice(1 + axis, 0, shape[1 + axis], strides[axis]), 1
-    window = Window(window.kernel, (strides[0], strides[1]), (dilations[0], dilations[1]), window.padding)
-    return Source(view, source.zero_point), window
+def _batch_as_rows(view: View) -> View:
+    return view.transpose((1, 0, 2, 3))
+
+
+def _skip_unread(
+    source: Source, filters: Filters, window: Window, axis: int, outputs: int
+) -> tuple[Source, Filters, Window]:
+    """Drops the taps that see nothing but padding. If one is left, a stride becomes a view of the pixels it reads."""
+    size, (kernel, stride, gap, before) = source.view.shape[1 + axis], window.along(axis)
+    first, stop = max(0, ceil_div(before - (outputs - 1) * stride, gap)), min(kernel, ceil_div(before + size, gap))
+    if first < stop and first * gap <= before:
+        filters = dataclasses.replace(
+            filters, weights=filters.weights[(slice(None),) * (1 + axis) + (slice(first, stop),)]
+        )
+        kernel, before = stop - first, before - first * gap
+    if kernel == 1 and not before and (outputs - 1) * stride < size:
+        source, stride = source.map(lambda view: view.slice(1 + axis, 0, outputs, stride)), 1
+    return source, filters, window.changed(axis, kernel, stride, gap if kernel > 1 else 1, before)

@@ -48,15 +48,19 @@ def requantizer(
     def to_codes(term: Callable[[Term, int], Term], high_half: int | None = None) -> Callable[[Term], Codes]:
         return lambda x: Codes(lambda moved: term(x, zero_point + moved), low, high, high_half)
 
-    if ends and isa.fuses_multiply_add and (lines := _fit(mantissa, shift, *ends, low - zero_point, high - zero_point)):
+    levels = low - zero_point, high - zero_point
+    if ends and isa.fuses_multiply_add and (lines := _fit(mantissa, shift, ends[0], ends[1], *levels)):
         return Requantizer(lines[0].offset, to_codes(functools.partial(_follow, lines), _ROUNDER_HIGH_HALF))
 
+    if ends and shift.max() < 0 and np.abs(ends).max() < 2**31:
+        first, last = (np.clip(fixed_point.rescale(end, mantissa, shift), *levels) for end in ends)
+        # A channel whose result never changes may have any multiplier, and takes a tame one instead.
+        is_live = first < last
+        if (np.abs(ends) * is_live).max() < 2**30:
+            steps = mantissa * is_live, np.where(is_live, -shift, 1), first * ~is_live, low < zero_point
+            return Requantizer(0 * shift, to_codes(functools.partial(_shift_once, *steps)))
+
     def literal(x: Term, zero: int) -> Term:
-        if ends and np.abs(ends).max() < 2**29 and shift.max() < 0 and shift.min() >= -20:
-            # There is room to add the half and the zero point before the shift.
-            product = x.apply("high_product", mantissa)
-            product = product + (product >> 31) if low < zero_point else product
-            return (product + ((2 * zero + 1) << (-shift - 1))) >> -shift
         rescaled = rescale(x, mantissa, shift, keeps_negatives=low < zero_point)
         return (rescaled if shift.max() < 0 else rescaled.clamp(-(2**30), 2**30)) + zero
 
@@ -72,6 +76,16 @@ def rescale(x: Term, mantissa: ArrayLike, shift: ArrayLike, *, keeps_negatives: 
     size = product.apply("abs") if keeps_negatives else product.at_least(0)
     rounded = ((size.view("uint32") + ((1 << right) >> 1)) >> right).view("int32")
     return (product < 0).select(-rounded, rounded) if keeps_negatives else rounded
+
+
+def _shift_once(
+    mantissa: np.ndarray, bits: np.ndarray, constant: np.ndarray, keeps_negatives: bool, x: Term, zero_point: int
+) -> Term:
+    """The rescale of accumulators below 2**30, which leave room to add the half, and perhaps the zero point, early."""
+    product, addend = x.apply("high_product", mantissa), constant + zero_point
+    product = product + (product >> 31) if keeps_negatives else product
+    early = addend * (bits <= 20).all()
+    return ((product + ((2 * early + 1) << (bits - 1))) >> bits) + (addend - early)
 
 
 def _fit(

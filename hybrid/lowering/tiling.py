@@ -34,7 +34,7 @@ def unrolling(steps: int, multiplies: int) -> int:
 
 @functools.cache
 def choose_tile(
-    size: tuple[int, int, int], steps: int, finish: int, fold: int, shared_taps: int, registers: int
+    size: tuple[int, int, int], steps: int, finish: int, result_bytes: int, fold: int, shared_taps: int, registers: int
 ) -> tuple[float, tuple[int, int, int]]:
     """The cost and the tile, for a result of so many rows, columns and vectors.
 
@@ -46,6 +46,8 @@ def choose_tile(
         multiplies = height * width * fold * count
         loads = height * (width * fold + shared_taps - 1) / shared_taps + count
         ending = finish * height * width * count + 3 * (multiplies - multiplies // fold) + TILE_OVERHEAD
+        # Stores that do not fill whole cache lines cost as much as several that do.
+        ending += 6 * height * width if count < vectors and count * result_bytes % 4 else 0
         return step_slots(multiplies, loads) * steps + ending if count else 0
 
     options = [(float("inf"), (1, 1, 1))]

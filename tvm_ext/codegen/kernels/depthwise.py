@@ -15,20 +15,35 @@ Pattern = tuple[int, ...]
 """For each of the rows that a staged row interleaves, the kernel row that multiplies it, or -1."""
 
 
-@functools.cache
-def cover(window: Window, depth: int, pitch: int, rows: int) -> tuple[tuple[int, int, Pattern], ...]:
-    """The staged rows that each of `rows` output rows needs: (staged row, output row, pattern), in rising order."""
-    uses, gap = [], window.dilations[0]
-    for row in range(rows):
-        wanted = {row * window.strides[0] + tap * gap: tap for tap in range(window.kernel[0])}
-        while wanted:
-            staged = min(wanted) // pitch
-            uses.append((staged, row, tuple(wanted.pop(staged * pitch + i * gap, -1) for i in range(depth))))
-    return tuple(sorted(uses))
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """How the rows of the image are staged, and which of them each row of results needs."""
 
+    window: Window
+    depth: int
+    pitch: int
+    height: int | None = None
+    """The image's, if one tile spans it and padding adds nothing. Then only real rows are staged and multiplied."""
 
-def patterns(window: Window, depth: int, pitch: int, rows: int) -> list[Pattern]:
-    return sorted({pattern for _, _, pattern in cover(window, depth, pitch, rows)})
+    @functools.cache  # noqa: B019
+    def cover(self, results: int) -> tuple[tuple[int, int, Pattern], ...]:
+        """(staged row, row of results, pattern) for so many rows of results, in rising order."""
+        window, gap, uses = self.window, self.window.dilations[0], []
+        for row in range(results):
+            top = row * window.strides[0] - (window.padding[0] if self.height else 0)
+            wanted = {top + tap * gap: tap for tap in range(window.kernel[0])}
+            wanted = {y: tap for y, tap in wanted.items() if not self.height or 0 <= y < self.height}
+            while wanted:
+                staged = min(wanted) // self.pitch
+                pattern = tuple(wanted.pop(staged * self.pitch + i * gap, -1) for i in range(self.depth))
+                uses.append((staged, row, pattern))
+        return tuple(sorted(uses)) or ((0, 0, (-1,) * self.depth),)
+
+    def staged(self, results: int) -> int:
+        return self.cover(results)[-1][0] + 1
+
+    def patterns(self, results: int) -> list[Pattern]:
+        return sorted({pattern for _, _, pattern in self.cover(results)})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +55,9 @@ class Depthwise:
 
     shape: tuple[int, ...]
     """Batch, rows, columns and channels of the result, in which `merged` adjacent pixels count as one."""
-    window: Window
+    rows: Rows
     arithmetic: Arithmetic
+    padding_is_zero: bool
     staging: Staging
     merged: int
     tile: tuple[int, int]
@@ -59,7 +75,7 @@ class Depthwise:
 
     def emit(self, k: Builder) -> None:
         image, weights, writer = k.operand(), k.operand(), Writer(k, self.formula)
-        staging, staged, (row_step, column_step) = self.staging, self.staging.allocate(k), self.window.strides
+        staging, staged, (row_step, column_step) = self.staging, self.staging.allocate(k), self.rows.window.strides
         block_channels = staging.channels * self.merged
         count = min(block_channels, k.isa.lanes)
         pixels = list(itertools.product(range(self.tile[0]), range(self.tile[1])))
@@ -68,7 +84,7 @@ class Depthwise:
             top = tile_start(band, self.band_rows, self.shape[1])
             first = tile_start(block, staging.channels, staging.image.channels)
             source = image + staging.image.access.offset_bytes([batch, 0, 0, first])
-            staging.emit(k, source, top * row_step - self.window.padding[0], staged)
+            staging.emit(k, source, 0 if self.rows.height else top * row_step - self.rows.window.padding[0], staged)
             for channel in k.tiles(block_channels, count):
                 for i in k.loop(self.band_rows // self.tile[0]):
                     line = staged + 4 * channel + i * (self.tile[0] * row_step // staging.pitch * staging.row_bytes)
@@ -80,20 +96,22 @@ class Depthwise:
 
     def _sums(self, k: Builder, source: Pointer, weights: Pointer) -> list[list[Value]]:
         """Each staged vector is loaded once, and goes into every sum that needs it."""
-        staging, window, lanes, dtype = self.staging, self.window, k.isa.lanes, self.arithmetic.sum_type
+        staging, window, lanes, dtype = self.staging, self.rows.window, k.isa.lanes, self.arithmetic.sum_type
         (height, width), multiply = self.tile, self.arithmetic.instruction(k.isa)
-        known = patterns(window, staging.depth, staging.pitch, height)
+        known = self.rows.patterns(height)
 
         @functools.cache
         def weight_row(row: int) -> Value:
             return (weights + 4 * row * round_up(self.shape[3], lanes)).load(dtype, lanes)
 
+        skips_padding = self.padding_is_zero and self.merged == 1 and width == self.shape[2]
         readers: dict[tuple[int, int], list[tuple[int, int, int]]] = {}
-        for staged_row, y, pattern in cover(window, staging.depth, staging.pitch, height):
+        for staged_row, y, pattern in self.rows.cover(height):
             for x, tap in itertools.product(range(width), range(window.kernel[1])):
                 column = x * self.merged * window.strides[1] + tap * window.dilations[1]
                 row_of_weights = 1 + known.index(pattern) * window.kernel[1] + tap
-                readers.setdefault((staged_row, column), []).append((y, x, row_of_weights))
+                if not skips_padding or 0 <= column - window.padding[1] < staging.image.width:
+                    readers.setdefault((staged_row, column), []).append((y, x, row_of_weights))
 
         sums = [[k.variable(weight_row(0)) for _ in range(width)] for _ in range(height)]
         for staged_row, column in sorted(readers):

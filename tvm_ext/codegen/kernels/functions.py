@@ -12,7 +12,7 @@ ROUNDER = 1.5 * 2**23
 """A float32 sum with this is a whole number, which stands in the low bits."""
 
 _SAFE_EXPONENT = 87.0
-_LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
+_LOG2_E, _LN2_HIGH, _LN2_LOW = 1 / math.log(2), 0.693359375, -2.12194440e-4
 _EXP = (1.0, 1.0, 0.4999923179, 0.1666711447, 0.0418901163, 0.0083125250)
 
 # Minimax quotients of odd and even polynomials, with the coefficients that Eigen uses.
@@ -33,24 +33,28 @@ def multiply_add(a: Value, b: Operand, addend: Operand) -> Value:
 
 
 def exp(x: Value) -> Value:
-    fraction, power = _split_exp(x.clamp(-104.0, 89.0))
+    x = x.clamp(-104.0, 89.0)
+    power = multiply_add(x, _LOG2_E, ROUNDER)
+    whole = power - ROUNDER
+    fraction = _polynomial(multiply_add(whole, -_LN2_LOW, multiply_add(whole, -_LN2_HIGH, x)), _EXP)
     # Two factors reach the powers of two that one float32 cannot hold.
-    whole = power.view("int32") - power.like(ROUNDER).view("int32")
-    first, second = (((part + 127) << 23).view("float32") for part in (whole >> 1, whole - (whole >> 1)))
+    bits = power.view("int32") - power.like(ROUNDER).view("int32")
+    first, second = (((part + 127) << 23).view("float32") for part in (bits >> 1, bits - (bits >> 1)))
     return fraction * first * second
 
 
 def exp_of_nonpositive(x: Value) -> Value:
-    return (x < -_SAFE_EXPONENT).select(x.like(0), _bounded_exp(x.at_least(-_SAFE_EXPONENT)))
+    fraction, power = _split_exp(x.at_least(-_SAFE_EXPONENT), 1.0)
+    return (x < -_SAFE_EXPONENT).select(x.like(0), fraction * power)
 
 
 def sigmoid(x: Value) -> Value:
-    return 1.0 / (1.0 + _bounded_exp(x.clamp(-_SAFE_EXPONENT, _SAFE_EXPONENT), -1.0))
+    return 1.0 / _one_plus_exp_of_minus(x.clamp(-_SAFE_EXPONENT, _SAFE_EXPONENT))
 
 
 def silu(x: Value) -> Value:
     x = x.at_least(-_SAFE_EXPONENT)
-    return x / (1.0 + _bounded_exp(x.at_most(_SAFE_EXPONENT), -1.0))
+    return x / _one_plus_exp_of_minus(x.at_most(_SAFE_EXPONENT))
 
 
 def tanh(x: Value) -> Value:
@@ -69,21 +73,19 @@ def gelu(x: Value) -> Value:
 def gelu_tanh(x: Value) -> Value:
     x = x.at_least(-9.0)
     bounded, slope = x.at_most(9.0), 2 * math.sqrt(2 / math.pi)
-    return x / (1.0 + _bounded_exp(bounded * multiply_add(bounded * bounded, 0.044715 * slope, slope), -1.0))
+    return x / _one_plus_exp_of_minus(bounded * multiply_add(bounded * bounded, 0.044715 * slope, slope))
 
 
-def _split_exp(x: Value, sign: float = 1.0) -> tuple[Value, Value]:
-    """exp(sign * x) is the first result times two to the power of the second, which has `ROUNDER` added."""
-    power = multiply_add(x, sign / math.log(2), ROUNDER)
-    whole = power - ROUNDER
-    rest = multiply_add(whole, -sign * _LN2_LOW, multiply_add(whole, -sign * _LN2_HIGH, x))
-    return _polynomial(rest, [coefficient * sign**i for i, coefficient in enumerate(_EXP)]), power
+def _split_exp(x: Value, sign: float) -> tuple[Value, Value]:
+    """Two factors of exp(sign * x), which must be a normal float32. Its last digits suffer as x grows."""
+    power = multiply_add(x, sign * _LOG2_E, ROUNDER + 127)
+    rest = multiply_add(x, sign * _LOG2_E, (ROUNDER + 127) - power)
+    fraction = _polynomial(rest, [coefficient / _LOG2_E**i for i, coefficient in enumerate(_EXP)])
+    return fraction, (power.view("int32") << 23).view("float32")
 
 
-def _bounded_exp(x: Value, sign: float = 1.0) -> Value:
-    """exp(sign * x), where that is a normal float32."""
-    fraction, power = _split_exp(x, sign)
-    return fraction * ((power.view("int32") + 127) << 23).view("float32")
+def _one_plus_exp_of_minus(x: Value) -> Value:
+    return multiply_add(*_split_exp(x, -1.0), 1.0)
 
 
 def _odd_quotient(x: Value, numerator: Sequence[float], denominator: Sequence[float]) -> Value:

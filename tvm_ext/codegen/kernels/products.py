@@ -47,6 +47,8 @@ class Reduction:
     """One broadcast serves every tap that reads it, so all the taps' weights stay in registers."""
     fold: int = 1
     """The adjacent groups that a step takes. Each channel then has that many lanes, so few channels fill a vector."""
+    last_groups: int = 0
+    """If not 0, the last tap takes only so many groups. The next ones might be NaN, which no zero weight cancels."""
 
     @property
     def turns(self) -> int:
@@ -103,7 +105,11 @@ def accumulate(
             each_turn(turn, row)
         loaded: dict[tuple[int, int], Value] = {}
         for key in sorted(readers):
-            activations = _repeat(k, (at + key[1]).load(sum_type, reduction.fold))
+            is_short = reduction.last_groups and key[0] == len(reduction.taps) - 1
+            groups = reduction.last_groups if is_short else reduction.fold
+            activations = _repeat(
+                k, k.isa.load_part(at + key[1], sum_type, 1 if groups == 1 else reduction.fold, groups)
+            )
             for tap, variables in readers[key]:
                 for vector, variable in enumerate(variables):
                     if (tap, vector) not in loaded:

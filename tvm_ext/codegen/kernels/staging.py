@@ -43,6 +43,14 @@ class Window:
     padding: tuple[int, int] = (0, 0)
     """Before the image. What follows it is implied by the result's size."""
 
+    def along(self, axis: int) -> tuple[int, ...]:
+        return tuple(pair[axis] for pair in dataclasses.astuple(self))
+
+    def changed(self, axis: int, *values: int) -> "Window":
+        """With other values along one axis, in the order of `along`."""
+        pairs = zip(values, self.along(1 - axis), strict=True)
+        return Window(*((kept, new) if axis else (new, kept) for new, kept in pairs))
+
     def reach(self, axis: int, outputs: int) -> int:
         """The cells, padding included, that so many adjacent outputs read."""
         return (outputs - 1) * self.strides[axis] + (self.kernel[axis] - 1) * self.dilations[axis] + 1
