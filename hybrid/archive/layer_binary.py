@@ -9,7 +9,7 @@ import errno
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -18,7 +18,7 @@ from hybrid.archive import layer_metadata as layout
 from hybrid.archive.driver_error import DriverError
 from hybrid.archive.footprint import TILE_BYTES, Footprint, fit_together, footprint
 from hybrid.archive.layer_metadata import refusal
-from hybrid.graph import Graph, Quantization, Tensor
+from hybrid.graph import Graph, Quantization, Tensor, validation
 from hybrid.graph.network import Layer
 from hybrid.graph.serialization import decode, encode
 from tvm_ext.errors import Error
@@ -26,7 +26,6 @@ from tvm_ext.errors import Error
 MAX_BATCH = 256
 _ALIGNMENT = 64
 _U32_MAX = 0xFFFFFFFF
-_DTYPES = {*layout.TYPE_CODES, "bool", "float64"}
 
 
 class Port(msgspec.Struct, frozen=True):
@@ -68,7 +67,7 @@ class _Outer(msgspec.Struct, frozen=True, omit_defaults=True):
     """A tensor as the executor has it."""
 
     name: str
-    shape: tuple[Annotated[int, msgspec.Meta(ge=0)], ...]
+    shape: tuple[int, ...]
     dtype: str
     quantization: Quantization | None = None
     source_axes: tuple[int, ...] | None = None
@@ -87,7 +86,7 @@ class LayerBinary:
     raw: memoryview = dataclasses.field(repr=False)
     metadata: Metadata
     layer: Layer | None = dataclasses.field(repr=False)
-    """None if the code is Marvell's. Its graph has not been through `hybrid.graph.validation`."""
+    """None if the code is Marvell's."""
     program: memoryview = dataclasses.field(repr=False)
     """The encoded form of `layer.graph`."""
     weights: memoryview = dataclasses.field(repr=False)
@@ -177,21 +176,19 @@ def _read_layer(name: str, init: memoryview, program: memoryview) -> Layer:
     try:
         stored = msgspec.json.decode(init, type=_Init)
         graph = decode(program)
-    except (Error, ValueError, TypeError, IndexError, OverflowError, SyntaxError, RecursionError) as error:
-        # NumPy raises most of these for a constant with a bad shape, type or offset.
-        raise refusal(f"of '{name}' holds a program that cannot be read: {error}") from error
-    for outer, inner in (stored.inputs, graph.inputs), (stored.outputs, graph.outputs):
-        if len(outer) != len(inner) or not all(map(_agree, outer, inner)):
+        inputs, outputs = tuple(map(_tensor, stored.inputs)), tuple(map(_tensor, stored.outputs))
+    except (Error, msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise refusal(f"of '{name}' cannot be read: {str(error).rstrip('.')}") from error
+    for outer, inner in (inputs, graph.inputs), (outputs, graph.outputs):
+        if [tensor.size for tensor in outer] != [tensor.size for tensor in inner]:
             raise refusal(f"of '{name}' describes other tensors than its program has")
-    inputs, outputs = (
-        tuple(Tensor(t.name, t.shape, t.dtype, t.quantization, source_axes=t.source_axes) for t in side)
-        for side in (stored.inputs, stored.outputs)
-    )
     return Layer(name, "mrvl", graph, inputs, outputs)
 
 
-def _agree(outer: _Outer, inner: Tensor) -> bool:
-    return math.prod(outer.shape) == inner.size and outer.dtype in _DTYPES and inner.dtype in _DTYPES
+def _tensor(stored: _Outer) -> Tensor:
+    tensor = Tensor(stored.name, stored.shape, stored.dtype, stored.quantization, source_axes=stored.source_axes)
+    validation.check_tensor(tensor)
+    return tensor
 
 
 def write_all(layers: Sequence[Layer], tiles: int) -> dict[str, bytes]:

@@ -56,6 +56,7 @@ def _tolerance(ctx: click.Context, option: click.Parameter, percent: float) -> f
 @click.command("test-mldev", cls=_Command)
 @click.option("-a", "--allow", multiple=True, metavar="ADDRESS[,ARGS]", help="An accelerator; the default device.")
 @click.option("--vdev", multiple=True, metavar="ml_mvtvm[,ARGS]", help="A CPU-only device.")
+@click.option("-c", "-l", "cores", expose_value=False, help="DPDK's choice of cores, which has no effect.")
 @click.option("--test", type=click.Choice(TESTS), default=TESTS[0])
 @click.option("--dev_id", type=click.IntRange(0), default=0, help="Accelerators are numbered first.")
 @click.option("--socket_id", type=click.IntRange(-1, 0), default=-1, help="-1 is any socket.")

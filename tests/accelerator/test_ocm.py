@@ -6,6 +6,8 @@ import random
 import pytest
 
 from hybrid.accelerator.ocm import Demand, Ocm
+from hybrid.archive import layer_binary
+from tests.support.marvell_binaries import marvell_binary
 
 FIVE = [(4, 10, 8), (2, 20, 4), (2, 40, 8), (1, 5, 30), (8, 4, 4)]
 EXAMPLES = {
@@ -110,3 +112,14 @@ def test_random_sequences_match_a_plain_search(mode):
         wanted, reservation = by_search(mode, held, *demand), try_reserve(ocm, *demand)
         assert place(reservation) == wanted
         held += filter(None, [reservation])
+
+
+def test_a_models_weights_add_up_whatever_their_tiles_and_its_scratch_does_not():
+    def layers(*demands):
+        return [layer_binary.read(marvell_binary(*demand)).metadata for demand in demands]
+
+    assert Ocm().demands(layers((1, 30, 4), (1, 30, 3))) == [Demand(1, 30, 4), Demand(1, 30, 3)]
+    assert Ocm().demands(layers((2, 0, 1))) == [Demand(2, 0, 64)]
+    with pytest.raises(OSError, match="65 pages") as caught:
+        Ocm().demands(layers((1, 30, 4), (1, 31, 3)))
+    assert caught.value.errno == errno.ENOMEM

@@ -174,3 +174,14 @@ def test_a_model_is_busy_while_its_start_job_is_active(device, monkeypatch):
     with concurrent.futures.ThreadPoolExecutor() as pool:
         monkeypatch.setattr(time, "sleep", lambda _: others.append(pool.submit(meanwhile).result(30)))
         assert (device.model_start(model_id), others) == (0, [1])
+
+
+def test_jobs_time_out_after_five_seconds(device, monkeypatch):
+    waits = []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    for stall_s in 4.99, 60:
+        device.fault_inject(Fault(job="selftest", stall_s=stall_s, skip=stall_s == 60))
+    device.selftest()
+    with fails(ETIME):
+        device.selftest()
+    assert waits == [4.99, 5]

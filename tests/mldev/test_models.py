@@ -1,5 +1,6 @@
 """Loading, model info and the life cycle of models."""
 
+import base64
 import json
 from errno import EBUSY, EINVAL, ENOMEM, ENOSPC, ENOTSUP
 
@@ -272,3 +273,20 @@ def test_closed_code_starts_but_its_ops_fail_with_the_reason(device):
 def test_an_archive_with_neither_binaries_nor_descriptions_is_refused(device, shared):
     with fails(EINVAL, "mrvl_main"):
         device.model_load(shared / "archives/mrvl_opaque.tar")
+
+
+def test_closed_code_in_an_archive_that_does_not_describe_it_is_loaded_too(device):
+    files, ours = members(archive("dense")), mldev.export_layer(model("dense"))
+    library = files["mod.so"].replace(base64.b64encode(ours), base64.b64encode(patched(ours, 140, "I", 128)))
+    model_id = running(
+        device, tar({"mod.so": library, "mod.json": files["mod.json"], "mod.params": files["mod.params"]})
+    )
+    info = device.model_info_get(model_id)
+    assert (info.subtype, info.input_info[0].shape, info.output_info[0].shape) == (1, (1, 16, 1, 1), (16,))
+    assert support.run_one(device, model_id).impl_opaque == 0x71
+
+
+def test_names_are_cut_at_127_bytes(device):
+    name = "n" * 200
+    compiled = hybrid.compile(support.source(f"(float[1,16] {name}) => (float[1,16] y) {{ y = Gemm({name}, w, b) }}"))
+    assert device.model_info_get(device.model_load(compiled)).input_info[0].name == name[:127]

@@ -171,3 +171,11 @@ def test_models_come_and_go_while_others_run(device):
             device.model_stop(other)
             device.model_unload(other)
     assert results.result() == [bits(expected(model("dense"), inputs))] * 300
+
+
+def test_each_op_of_a_stateful_model_starts_from_the_initial_state(device, shared):
+    compiled = hybrid.compile(shared / "models/keras_lstm_mnist_ptq.tflite")
+    model_id, inputs = running(device, compiled), random_inputs(compiled)
+    assert compiled.network.state
+    for _ in range(2):
+        assert bits(infer(device, model_id, inputs)) == bits(expected(compiled, inputs))

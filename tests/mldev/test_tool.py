@@ -54,7 +54,9 @@ def outcome(result):
 PASSED, FAILED = (0, "Result: Success"), (1, "Result: Failed")
 
 
-@pytest.mark.parametrize("arguments", ["", "--stats --queue_pairs 4 --queue_size 9", "--vdev ml_mvtvm,max_qps=2 --"])
+@pytest.mark.parametrize(
+    "arguments", ["", "--stats --queue_pairs 4 --queue_size 9", "-c 0xf --vdev ml_mvtvm,max_qps=2 --"]
+)
 def test_device_ops(arguments):
     result = tool(arguments)
     assert (result.exit_code, result.output) == (0, "Model Device Reconfigure Test: Passed\nResult: Success\n")
