@@ -9,17 +9,19 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from hybrid.analysis import units
-from hybrid.analysis.compare_findings import Evidence, Finding, energy
+from hybrid.analysis.compare_findings import Evidence, Finding
 from hybrid.analysis.compare_pairing import Pairing, real, reencoded
 from hybrid.analysis.report import Report
 from hybrid.analysis.sections import Column, Facts, Notes, Plot, Section, Table
 from hybrid.archive.contents import OpaqueLayer
-from hybrid.compiler.calibration import calls
+from hybrid.compiler.calibration import calls, visible_inputs
 from hybrid.compiler.pipeline import imported
+from hybrid.compiler.statistics import energy
 from hybrid.compiler.tracing import Tracer
 from hybrid.graph import Graph, Node, Precision, Tensor, interpreter, ops
 from hybrid.graph.network import Network
 from hybrid.graph.samples import Samples
+from hybrid.graph.samples import count as sample_count
 from hybrid.runtime.model import Model
 from tvm_ext.errors import Error
 from tvm_ext.handlers import handlers_kept
@@ -126,7 +128,8 @@ def compare(model: Model, samples: Samples, reference: Any = None) -> Comparison
         node: _Error() for node in nodes if all(t.data is not None or t in pairing.counterparts for t in node.inputs)
     }
     total = {t: _Error() for t in (*(node.output for node in nodes), *visible) if t in pairing.counterparts}
-    ours, theirs, evidence = Tracer(pairing.compiled), Tracer(pairing.reference), Evidence(pairing)
+    runs = sample_count(samples, visible_inputs(pairing.compiled))
+    ours, theirs, evidence = Tracer(pairing.compiled, runs), Tracer(pairing.reference, runs), Evidence(pairing)
     count, first = 0, []
     with np.errstate(all="ignore"):
         for count, arrays in enumerate(calls(pairing.compiled, samples), 1):
@@ -136,10 +139,12 @@ def compare(model: Model, samples: Samples, reference: Any = None) -> Comparison
             evidence.add(actual, expected)
             for tensor, error in total.items():
                 counterpart = pairing.counterparts[tensor]
-                error.add(real(actual[tensor], tensor), real(expected[counterpart], counterpart))
+                pair = real(actual[tensor], tensor), real(expected[counterpart], counterpart)
+                error.add(*(evidence.felt(tensor, values) for values in pair))
             if count <= OWN_ERROR_SAMPLES:
                 for node, error in own.items():
-                    error.add(*_alone(node, pairing.counterparts, expected))
+                    pair = _alone(node, pairing.counterparts, expected)
+                    error.add(*(evidence.felt(node.output, values) for values in pair))
     if not count:
         raise Error("compare needs at least one sample.")
     outputs = (

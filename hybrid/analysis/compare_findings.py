@@ -11,7 +11,7 @@ from hybrid.analysis.compare_pairing import Pairing, is_conversion
 from hybrid.compiler import int8, int8_hazards
 from hybrid.compiler.half_range import HALF_MAX
 from hybrid.compiler.links import Links
-from hybrid.compiler.statistics import Summary
+from hybrid.compiler.statistics import Summary, energy
 from hybrid.graph import Node, Tensor, ops
 
 SATURATED = 0.15
@@ -39,9 +39,13 @@ class Evidence:
         self._halves = {ours: theirs for ours, theirs in floats.items() if ours.dtype == "float16"}
         self._quantized = {ours: theirs for ours, theirs in floats.items() if ours.quantization}
         self._summaries = {tensor: Summary(tensor.shape) for tensor in self._quantized.values()}
-        self._energies = dict.fromkeys(self._summaries, 0.0)
         self._clamped_energies = dict.fromkeys(self._quantized, 0.0)
         self._responsive = {tensor: int8.responsive_range(tensor, self._links) for tensor in self._summaries}
+        self._holding_scores: set[Tensor] = set()
+        for node in pairing.reference.nodes:
+            moves_scores = isinstance(node.op, ops.Movement) and not self._holding_scores.isdisjoint(node.inputs)
+            if moves_scores or int8.gives_scores(node.op):
+                self._holding_scores.add(node.output)
         self._overflows: dict[Tensor, float] = {}
 
     def add(self, actual: Mapping[Tensor, np.ndarray], expected: Mapping[Tensor, np.ndarray]) -> None:
@@ -53,11 +57,17 @@ class Evidence:
             values, bounds = expected[theirs].astype(np.float32, copy=False), self._responsive[theirs]
             felt[theirs] = values if bounds == (-math.inf, math.inf) else values.clip(*bounds)
             summary.add(felt[theirs])
-            self._energies[theirs] += energy(felt[theirs])
         for ours, theirs in self._quantized.items():
             (low, high), summary = _covered(ours), self._summaries[theirs]
             if summary.lows.min(initial=0) < low or summary.highs.max(initial=0) > high:
                 self._clamped_energies[ours] += energy(felt[theirs] - felt[theirs].clip(low, high))
+
+    def felt(self, ours: Tensor, values: np.ndarray) -> np.ndarray:
+        """Real values of a tensor or its counterpart, without the extremes that calibration may cut off unpunished."""
+        if (theirs := self._quantized.get(ours)) is None:
+            return values
+        bounds = _covered(ours) if self._is_only_selected_from(theirs) else self._responsive[theirs]
+        return values if bounds == (-math.inf, math.inf) else values.clip(*bounds)
 
     def findings(self) -> tuple[Finding, ...]:
         """A fault spoils all that follows it, so each kind is reported only where it begins."""
@@ -87,7 +97,7 @@ class Evidence:
         theirs = self._quantized.get(node.output)
         if theirs is None or self._is_only_selected_from(theirs):
             return
-        if self._clamped_energies[node.output] > SATURATED**2 * self._energies[theirs]:
+        if self._clamped_energies[node.output] > SATURATED**2 * self._summaries[theirs].energy:
             name, summary, (low, high) = self._origin(node.output), self._summaries[theirs], _covered(node.output)
             yield Finding(
                 "saturation",
@@ -109,17 +119,17 @@ class Evidence:
             return
         if isinstance(node.op, ops.Concat):
             for part in filter(None, map(self._quantized.get, node.inputs)):
-                steps = self._summaries[part].peak / step
-                if 0 < steps < int8_hazards.FEWEST_STEPS_OF_A_PART / 4:
+                peak = max(self._summaries[part].peak, part in self._holding_scores)
+                if 0 < (steps := peak / step) < int8_hazards.FEWEST_STEPS_OF_A_PART / 4:
                     yield Finding(
                         "shared_scale",
                         name,
                         f"{name!r} joins values up to {summary.peak:.3g} with {self._links.label(part)}, which reaches "
-                        f"{self._summaries[part].peak:.3g} and so keeps {steps:.2g} of int8's 255 steps. {cure}",
+                        f"{peak:.3g} and so keeps {steps:.2g} of int8's 255 steps. {cure}",
                     )
         steps = int8_hazards.median_of_live(np.maximum(-summary.lows, summary.highs)) / step
         # A concat's operand is judged with the concat, whose scale it was given.
-        if steps < WIPED_OUT_STEPS and not self._is_only_selected_from(theirs):
+        if steps < WIPED_OUT_STEPS and theirs not in self._holding_scores and not self._is_only_selected_from(theirs):
             yield Finding(
                 "shared_scale",
                 name,
@@ -145,12 +155,6 @@ class Evidence:
         nodes = [node for node in (self._links.producers.get(theirs), *self._links.readers(theirs)) if node]
         nodes += [reader for node in nodes if not node.sources for reader in self._links.readers(node.output)]
         return list(dict.fromkeys(node.name for node in nodes if node.sources))
-
-
-def energy(values: np.ndarray) -> float:
-    """The sum of the squares."""
-    total = float(np.vdot(values, values))
-    return total if math.isfinite(total) else float(np.square(values, dtype=np.float64).sum())
 
 
 def _covered(tensor: Tensor) -> tuple[float, float]:

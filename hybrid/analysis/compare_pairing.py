@@ -27,7 +27,7 @@ class Pairing:
     def of(cls, network: Network, source: Graph, *, traceable: bool) -> "Pairing":
         from hybrid.compiler.simplify import simplify
 
-        compiled = joined(network) if traceable else Graph(network.inputs, network.outputs, ())
+        compiled = joined(network) if traceable else Graph(network.inputs, network.outputs, (), state=network.state)
         names, clips = {tensor.name for node in compiled.nodes for tensor in node.outputs}, clip_operands(source)
         reference, nodes = simplify(source), list[Node]()
         for node in reference.nodes:

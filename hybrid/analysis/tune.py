@@ -13,11 +13,12 @@ from hybrid.analysis.tune_sensitivity import MOST_SAMPLES, sensitivities
 from hybrid.analysis.work import multiply_adds, total_multiply_adds
 from hybrid.archive.contents import Contents
 from hybrid.compiler.assignment import assign
+from hybrid.compiler.calibration import calls, visible_inputs
 from hybrid.compiler.options import Options
 from hybrid.compiler.pipeline import imported, partition
 from hybrid.compiler.prepared import Prepared, prepare
 from hybrid.graph import Graph, Node, Precision
-from hybrid.graph.samples import Samples, each
+from hybrid.graph.samples import Samples
 from hybrid.runtime.executor import thread_count
 from hybrid.runtime.model import Model
 from tvm_ext import cpus
@@ -68,10 +69,10 @@ def tune(
 def _remembering(graph: Graph, calibration: Samples, kept: list[list[np.ndarray]]) -> Iterator[tuple[np.ndarray, ...]]:
     """The samples, which can be read only once. A few from all over them are left in `kept`, with the initial state."""
     generator = np.random.default_rng(0)
-    for i, arrays in enumerate(each(calibration, graph.inputs[: len(graph.inputs) - len(graph.state)])):
+    for i, arrays in enumerate(calls(graph, calibration)):
         if (place := i if i < MOST_SAMPLES else int(generator.integers(i + 1))) < MOST_SAMPLES:
-            kept[place : place + 1] = [[*map(np.array, arrays), *(state.initial for state in graph.state)]]
-        yield tuple(arrays)
+            kept[place : place + 1] = [list(map(np.array, arrays))]
+        yield tuple(arrays[: len(visible_inputs(graph))])
 
 
 @dataclasses.dataclass

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from hybrid.analysis.compare_findings import energy
 from hybrid.analysis.work import total_multiply_adds
 from hybrid.compiler.int8 import Ranges
 from hybrid.compiler.precision import with_precisions
+from hybrid.compiler.statistics import energy
 from hybrid.graph import Graph, Node, Tensor, interpreter, ops
 
 MOST_SAMPLES = 8

@@ -29,6 +29,10 @@ def calibrate(graph: Graph, calibration: samples.Samples) -> dict[Tensor, Summar
 
 def calls(graph: Graph, given: samples.Samples) -> Iterable[list[np.ndarray]]:
     """The graph's inputs for each sample, its initial state included."""
-    visible = graph.inputs[: len(graph.inputs) - len(graph.state)]
-    for arrays in samples.each(given, visible):
+    for arrays in samples.each(given, visible_inputs(graph)):
         yield [*arrays, *(state.initial for state in graph.state)]
+
+
+def visible_inputs(graph: Graph) -> tuple[Tensor, ...]:
+    """Those that are not state."""
+    return graph.inputs[: len(graph.inputs) - len(graph.state)]

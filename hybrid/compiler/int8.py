@@ -29,7 +29,6 @@ _RESPONSIVE: dict[str, Range] = {
     "gelu_tanh": (-4, math.inf),
     "hard_swish": (-3, math.inf),
 }
-_BOUNDED = {"sigmoid", "tanh", "erf", "hard_sigmoid", "softmax"}
 _ARITHMETIC = {"add", "sub", "mul", "clip", "max_pool", "leaky_relu", "hard_sigmoid", "neg", "abs", *_RESPONSIVE}
 
 
@@ -74,6 +73,11 @@ def selects(op: ops.Operator) -> bool:
     return keeps_quantization(op) and not isinstance(op, ops.AveragePool | ops.Resize)
 
 
+def gives_scores(op: ops.Operator) -> bool:
+    """Whether its results are on a scale of 0 to 1, however small they happen to be."""
+    return operator_name(op) in ("sigmoid", "softmax")
+
+
 def responsive_range(tensor: Tensor, links: Links) -> Range:
     """The values outside which no reader of a tensor can tell a difference."""
     ranges = [_responsive_range(node.op) for node in links.readers(tensor)]
@@ -106,13 +110,18 @@ class Ranges:
 
     def own(self, tensor: Tensor) -> Range:
         if tensor not in self._ranges:
-            summary, producer = self.summary(tensor), self.links.producers.get(tensor)
-            # A score that is seldom high is no outlier.
-            is_bounded = producer is not None and operator_name(producer.op) in _BOUNDED
-            low, high = _full_range(summary) if is_bounded else summary.robust_range()
+            low, high = self._expected(tensor)
             least, most = responsive_range(tensor, self.links)
             self._ranges[tensor] = max(low, min(least, 0)), min(high, max(most, 0))
         return self._ranges[tensor]
+
+    def _expected(self, tensor: Tensor) -> Range:
+        """A score may be high although it seldom or never was in calibration, so it and its logit get room for that."""
+        producer, reader = self.links.producers.get(tensor), self.links.only_reader(tensor)
+        if producer and gives_scores(producer.op):
+            return 0.0, 1.0
+        low, high = self.summary(tensor).robust_range()
+        return low, max(high, -low) if reader and operator_name(reader.op) == "sigmoid" else high
 
     def for_nodes(self, nodes: set[Node]) -> "Ranges":
         """These ranges, given the nodes that are int8: a tensor that one of them only selects from takes its range."""
@@ -132,12 +141,8 @@ class Ranges:
         """None if outliers or infinities make them meaningless."""
         summary = self.summary(tensor)
         means = summary.sums / max(summary.rows, 1)
-        is_sound = summary.is_finite and summary.robust_range() == _full_range(summary) and np.isfinite(means).all()
-        return means if is_sound else None
-
-
-def _full_range(summary: Summary) -> Range:
-    return -summary.below.ranked(0), summary.above.ranked(0)
+        has_outliers = summary.robust_range() != (-summary.below.ranked(0), summary.above.ranked(0))
+        return means if summary.is_finite and not has_outliers and np.isfinite(means).all() else None
 
 
 def covering(low: float, high: float) -> Quantization:

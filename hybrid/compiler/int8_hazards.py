@@ -6,15 +6,15 @@ import numpy as np
 
 from hybrid.compiler import int8
 from hybrid.compiler.rules import WEIGHTED, operator_name
-from hybrid.compiler.statistics import Summary
+from hybrid.compiler.statistics import Summary, energy
 from hybrid.graph import Graph, Node, Tensor, ops
 
 FEWEST_STEPS = 8
 """What the median channel and the median sample must span, of int8's 255 steps."""
 FEWEST_STEPS_OF_A_PART = 16
 """What each operand of a concat, and the result of a slice, must span."""
-MOST_NOISE_STEPS = 6
-"""What the rounding of its operand may typically do to the median channel of a convolution's result."""
+MOST_NOISE = 0.1
+"""The relative error that the rounding of its operand may cause in a convolution or a dense layer."""
 _ENOUGH_ROWS = 16
 _LARGEST_SUM = 2**31 - 1
 
@@ -42,11 +42,12 @@ def losses(graph: Graph, ranges: int8.Ranges) -> dict[Node, str]:
         if loss := _loss_within(tensor, ranges):
             fragile[tensor] = loss
     for node in filter(int8.has_form, graph.nodes):
-        if (noise := _amplified_steps(node, ranges)) > MOST_NOISE_STEPS and node.inputs[0] not in fragile:
-            x = node.inputs[0]
-            fragile[x] = (
-                f"rounding {label(x)} would move the results of {node.name!r} by {noise:.2g} of int8's 255 steps"
-            )
+        if (noise := _noise(node, ranges)) > MOST_NOISE:
+            x, producer = node.inputs[0], ranges.links.producers.get(node.inputs[0])
+            cause = f"rounding {label(x)} to int8 would change the results of {node.name!r} by {noise:.0%}"
+            # An activation hands on the rounding of its operand, whose steps are as coarse.
+            for tensor in (x, *(producer.inputs if producer and isinstance(producer.op, ops.Unary | ops.Clip) else ())):
+                fragile.setdefault(tensor, cause)
         for whole, part in _shared_scales(node):
             steps = _steps(_width(ranges, part), _width(ranges, whole))
             if 0 < steps < FEWEST_STEPS_OF_A_PART:
@@ -103,15 +104,15 @@ def _loss_within(tensor: Tensor, ranges: int8.Ranges) -> str | None:
     return None
 
 
-def _amplified_steps(node: Node, ranges: int8.Ranges) -> float:
-    """Large if the result is a small difference of large values, or a narrow part of them."""
-    if not isinstance(node.op, WEIGHTED) or not (width := _width(ranges, node.output)):
+def _noise(node: Node, ranges: int8.Ranges) -> float:
+    """Large if weights amplify channels that have few steps, or if the result is a small difference of large values."""
+    if not isinstance(node.op, WEIGHTED) or not (result := ranges.summary(node.output)).energy:
         return 0.0
-    weights = np.asarray(node.inputs[1].data, np.float32)
-    rows = weights.reshape(len(weights), -1)
-    gain = math.sqrt(np.median(np.einsum("ok,ok->o", rows, rows)))
+    weights = np.asarray(node.inputs[1].data, np.float32)[np.maximum(-result.lows, result.highs) > 0]
     # A rounding error is uniform over one step.
-    return gain * _width(ranges, node.inputs[0]) / math.sqrt(12) / width
+    variance = (_width(ranges, node.inputs[0]) / int8.STEPS) ** 2 / 12
+    taps_used = 1 / math.prod(node.op.strides) if isinstance(node.op, ops.ConvTranspose) else 1
+    return math.sqrt(variance * energy(weights) * taps_used * result.rows / result.energy)
 
 
 def _largest_sum(node: Node, ranges: int8.Ranges) -> float:

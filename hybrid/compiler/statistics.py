@@ -50,6 +50,7 @@ class Summary:
         self.lows = np.full(channels, np.inf, np.float32)
         self.highs = np.full(channels, -np.inf, np.float32)
         self.sums = np.zeros(channels)
+        self.energy = 0.0
         self.rows = 0
         """How many values each channel has seen."""
         self.below, self.above = Peaks(), Peaks()
@@ -78,6 +79,7 @@ class Summary:
         np.maximum(self.highs, highs, out=self.highs)
         with np.errstate(all="ignore"):
             self.sums += wide.sum(0).reshape(-1, channels).sum(0)
+            self.energy += energy(wide)
         self.rows += rows
         self.below.add(-low)
         self.above.add(high)
@@ -95,3 +97,9 @@ class Summary:
     def robust_range(self) -> tuple[float, float]:
         """The least and the greatest value but for samples that are outliers. It includes zero."""
         return -self.below.without_outliers(), self.above.without_outliers()
+
+
+def energy(values: np.ndarray) -> float:
+    """The sum of the squares."""
+    total = float(np.vdot(values, values))
+    return total if math.isfinite(total) else float(np.square(values, dtype=np.float64).sum())

@@ -170,7 +170,9 @@ def test_a_small_difference_of_large_values_is_left_in_float():
     net.conv("x", weights=np.reshape([1, -1], (1, 2, 1, 1)), name="difference")
     x = net.samples()
     x[:, 1] = x[:, 0] + 0.02 * x[:, 1]
-    assert "rounding 'x' would move the results of 'difference'" in placed(in_int8(net, x))["difference"].reason
+    assert (
+        "rounding 'x' to int8 would change the results of 'difference'" in placed(in_int8(net, x))["difference"].reason
+    )
 
 
 def test_a_clip_is_free_in_int8():

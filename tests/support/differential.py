@@ -4,6 +4,7 @@
 """
 
 import dataclasses
+import faulthandler
 import multiprocessing
 import random
 import signal
@@ -73,7 +74,9 @@ def fault(case):
     reader, writer = _FORK.Pipe(duplex=False)
 
     def work():
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        faulthandler.disable()
+        for number in signal.SIGALRM, signal.SIGSEGV:
+            signal.signal(number, signal.SIG_DFL)
         signal.alarm(SECONDS)
         try:
             writer.send(_mismatch(case))
