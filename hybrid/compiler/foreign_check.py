@@ -43,8 +43,8 @@ def _fault(node: Node, model: bytes, cpu: Cpu) -> str:
     def check() -> list[bytes]:
         return [isolation.call("hybrid.compiler.foreign_trials:find_fault", node, cpu, seconds=_MOST_SECONDS).encode()]
 
+    key: list[str | bytes] = ["foreign check", repr(cpu), cache.source_digest(*_JUDGES), onnx.__version__, model]
     try:
-        key = ["foreign check", repr(cpu), cache.source_digest(*_JUDGES), onnx.__version__, model]
         return cache.cached(key, check)[0].tobytes().decode()
     except isolation.Died as death:  # not cached, since a busy machine may be the cause
         return f"the check of TVM's code for it {death}"

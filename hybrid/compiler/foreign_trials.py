@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import signal
+import time
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -20,6 +21,8 @@ Random = np.random.Generator
 
 _QUICK_SECONDS, _PATIENT_SECONDS = 0.5, 10.0
 """CPU time for one run of the reference, much of which loops in Python."""
+_SLOWDOWN = 5
+"""A trial that takes this many times as long as the first is given up."""
 _FEWEST_VALUES, _MOST_ROUNDS = 64, 6
 """A trial is repeated if the operands are too small to hold a good mix."""
 
@@ -92,6 +95,7 @@ def _first_fault(node: Node, kernel: LoadedRegion, seconds: float) -> str:
     rounds = min(_FEWEST_VALUES // max(largest.size, 1) + 1, _MOST_ROUNDS)
     for trial in (*_TRIALS, *[_NAN_TRIAL] * elementwise) * rounds:
         inputs = [_operand(tensor, trial, random) for tensor in node.inputs]
+        start = time.process_time()
         try:
             with _cpu_time_limit(seconds):
                 expected = interpreter.evaluate(node, inputs)
@@ -101,6 +105,8 @@ def _first_fault(node: Node, kernel: LoadedRegion, seconds: float) -> str:
             if compared:  # the values are the cause, such as a huge region to sample
                 continue
             raise
+        if not compared:
+            seconds = _QUICK_SECONDS + _SLOWDOWN * (time.process_time() - start)
         results, status = kernel(inputs)
         if status and any(array.dtype.kind in "iu" and array.any() for array in inputs):
             continue  # the reference wraps some bad indices around

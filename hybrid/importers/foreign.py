@@ -128,7 +128,7 @@ def _attribute(schema: onnx.defs.OpSchema, name: str, value: object) -> onnx.Att
     if isinstance(value, np.ndarray):
         value = numpy_helper.from_array(value)
     # An empty list says nothing of its type.
-    kind = int(schema.attributes[name].type) if value in ([], ()) else None
+    kind = schema.attributes[name].type.value if value in ([], ()) else None
     return helper.make_attribute(name, value, attr_type=kind)
 
 
@@ -181,10 +181,11 @@ def _results_of_trial(
     from onnx.reference import ReferenceEvaluator
 
     with np.errstate(all="ignore"):
-        arrays = ReferenceEvaluator(model).run(
+        results = ReferenceEvaluator(model).run(
             None, {name: np.zeros(t.shape, t.dtype) for name, t in variables.items()}
         )
-    if not all(isinstance(array, np.ndarray | np.generic) for array in arrays):
+    arrays = [result for result in results if isinstance(result, np.ndarray | np.generic)]
+    if len(arrays) < len(results):
         raise Unsupported(f"{op_type} gives a sequence or an optional value, whose size depends on the data")
     return [
         _value_info(output.name, Tensor("", array.shape, array.dtype.name))

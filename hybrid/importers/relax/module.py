@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import tvm
-from onnx import helper
+from onnx import ValueInfoProto, helper
 from tvm import relax
 
 from hybrid.graph import Graph, Tensor, constant, limits
@@ -56,7 +56,7 @@ def _main(module: tvm.IRModule) -> relax.Function:
 
 def _inputs(parameters: Sequence[relax.Var], shapes: Shapes) -> tuple[Tensor, ...]:
     """Open sizes are closed by ONNX's rules."""
-    infos = []
+    infos: list[ValueInfoProto] = []
     for parameter in parameters:
         kind, name = parameter.ty, str(parameter.name)
         if not isinstance(kind, relax.TensorType) or not kind.dtype:

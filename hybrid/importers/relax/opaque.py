@@ -17,7 +17,8 @@ def opaque_call(call: Call, arguments: list[Value]) -> Value:
     """The call is kept as TVMScript, since TVM 0.27 crashes when it writes a type as JSON."""
     results = call.result if isinstance(call.result, tuple) else (call.result,)
     demand(results and all(isinstance(x, Tensor) for x in results), f"{call.name} does not give tensors")
-    builder, operands, parameters = relax.BlockBuilder(), {}, []
+    builder, parameters = relax.BlockBuilder(), []
+    operands: dict[str, Tensor] = {}
 
     def rebuilt(expression: relax.Expr, value: Value) -> relax.Expr:
         if isinstance(value, Tensor):
@@ -39,7 +40,7 @@ def opaque_call(call: Call, arguments: list[Value]) -> Value:
     with builder.function("main", parameters):
         builder.emit_func_output(builder.emit(new))
     outputs = {f"y{i}": tensor for i, tensor in enumerate(results)}
-    node = helper.make_node(RELAX_CALL, operands, outputs, domain=_DOMAIN, module=builder.get().script())
+    node = helper.make_node(RELAX_CALL, [*operands], [*outputs], domain=_DOMAIN, module=builder.get().script())
     made = foreign.foreign_region(
         f"relax.{call.name}", [node], operands, outputs, opsets={_DOMAIN: 1}, sources=call.build.sources
     )
