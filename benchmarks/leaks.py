@@ -1,5 +1,6 @@
 """`python -m benchmarks.leaks`: whether memory, descriptors and threads stay flat in a long-lived process."""
 
+import ctypes
 import gc
 import os
 import pathlib
@@ -14,11 +15,24 @@ import numpy as np
 import hybrid
 import hybrid.demo
 
-ALLOWED_GROWTH_KIB = 2048
+_LIBC = ctypes.CDLL(None)
+
+
+class _HeapFigures(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _fields_ = (("words", ctypes.c_size_t * 10),)
+
+
+def _heap_kib() -> int:
+    """What `malloc` has handed out, from its own mappings and from its arenas."""
+    words = ctypes.CFUNCTYPE(_HeapFigures)(("mallinfo2", _LIBC))().words
+    return (words[4] + words[7]) // 1024
 
 
 class Usage(NamedTuple):
     resident_kib: int
+    heap_kib: int
     python_blocks: int
     mappings: int
     descriptors: int
@@ -30,7 +44,17 @@ class Usage(NamedTuple):
         process = pathlib.Path("/proc/self")
         resident_kib = int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") // 1024
         counts = (len(os.listdir(process / folder)) for folder in ("fd", "task"))
-        return cls(resident_kib, sys.getallocatedblocks(), (process / "maps").read_text().count("\n"), *counts)
+        return cls(
+            resident_kib, _heap_kib(), sys.getallocatedblocks(), (process / "maps").read_text().count("\n"), *counts
+        )
+
+
+NOISE = Usage(resident_kib=4096, heap_kib=64, python_blocks=600, mappings=8, descriptors=0, threads=0)
+"""How far each figure may move without a leak. The allocator keeps or returns free pages by the megabyte."""
+
+
+def is_leak(grown: Usage) -> bool:
+    return any(figure > noise for figure, noise in zip(grown, NOISE, strict=True))
 
 
 def growth(work: Callable[[], object], count: int) -> Usage:
@@ -77,7 +101,7 @@ def main(archives: Sequence[pathlib.Path], cycles: int, calls: int) -> None:
         for archive in archives:
             for work, grown in measure(archive, cycles, calls).items():
                 click.echo(f"{archive.name}, {work}: {', '.join(f'{k} {v:+}' for k, v in grown._asdict().items())}")
-                leaks |= grown.resident_kib > ALLOWED_GROWTH_KIB or grown.descriptors > 0 or grown.threads > 0
+                leaks |= is_leak(grown)
     sys.exit(int(leaks))
 
 

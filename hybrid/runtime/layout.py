@@ -93,11 +93,9 @@ def _uses(network: Network, qbuffers: Qbuffers) -> Iterator[tuple[Tensor | Buffe
     for layer in network.layers:
         if layer.kind == "mrvl":
             packed_inputs, packed_outputs = qbuffers[layer.name]
-            yield from (
-                (*layer.inputs, packed_inputs),
-                (packed_inputs, packed_outputs),
-                (packed_outputs, *layer.outputs),
-            )
+            yield (*layer.inputs, packed_inputs)
+            yield (packed_inputs, packed_outputs)
+            yield (packed_outputs, *layer.outputs)
         else:
             yield (*layer.inputs, *layer.outputs)
     yield network.outputs

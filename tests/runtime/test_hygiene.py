@@ -13,9 +13,12 @@ from tests.support.chains import chain
 def test_loading_and_calling_leave_nothing_behind(affine, tmp_path):
     affine.save(tmp_path / "model.tar")
     for grown in leaks.measure(tmp_path / "model.tar", cycles=60, calls=20_000).values():
-        # The interpreter's own caches move by a few hundred blocks; one model is thousands.
-        assert grown.python_blocks < 600 and grown.resident_kib < leaks.ALLOWED_GROWTH_KIB
-        assert grown.mappings < 10 and max(grown.descriptors, grown.threads) <= 0
+        assert not leaks.is_leak(grown), grown
+
+
+def test_the_check_for_leaks_sees_one(affine):
+    kept = []
+    assert leaks.is_leak(leaks.growth(lambda: kept.append(affine.reopened(affine.contents)), 20))
 
 
 def test_a_dropped_model_is_freed_without_the_cycle_collector():
