@@ -1,7 +1,9 @@
 """Plans a direct convolution: the order of its sums, its tiles, and the layout of its weights."""
 
 import dataclasses
+import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from tvm_ext.codegen.kernels.products import Arithmetic, Reduction
 from tvm_ext.codegen.kernels.staging import Staging, Window
 from tvm_ext.codegen.values import itemsize
 
+_PIXEL_STAGING_COST = 4
 _LONGEST_SHORTENED_RUN = 12
 """A run of floats whose last step is not full must be unrolled."""
 _REUSES_OF_WIDE_WEIGHTS = 64
@@ -34,6 +37,7 @@ class Layout:
     tile: tuple[int, int, int]
     """Rows, columns and vectors."""
     fold: int
+    merged: int
     shares_loads: bool
     is_staged: bool
     run_taps: int
@@ -45,16 +49,8 @@ def convolve(
 ) -> None:
     """The source and the epilogue are [N, H, W, C], or have any other leading axes if the window is one pixel."""
     isa, groups = schedule.isa, filters.groups
-
-    def by_group(view: View) -> View:
-        split = view.reshape((*view.shape[:-1], groups, -1))
-        return split.transpose([len(view.shape) - 1, *range(len(view.shape) - 1), len(view.shape)])
-
     bias = filters.initial_sums(isa, source).reshape(groups, -1)
-    source, epilogue = source.map(by_group), epilogue.map(by_group)
-    if window == Window() and source.view.shape[:-1] == epilogue.shape[:-1]:
-        flat, *views = collapse([source.view, *epilogue.views], 1, -1)
-        source, epilogue = Source(flat, source.zero_point), epilogue.with_views(views)
+    source, epilogue = _by_group(source, window, epilogue, groups)
     layout = choose_layout(isa, source, window, filters.arithmetic(isa), epilogue, may_fold=True)
     weights = filters.weights.reshape(groups, -1, *filters.weights.shape[1:])
     if layout.arithmetic is Arithmetic.FLOATS and math.prod(epilogue.shape[1:-1]) > _REUSES_OF_WIDE_WEIGHTS:
@@ -63,7 +59,7 @@ def convolve(
 
     kernel = specify(isa, source, window, layout, weight_bytes)
     packed = _pack_weights(isa, weights, layout)
-    slots = np.zeros((groups, round_up(layout.epilogue.shape[-1], isa.lanes)), bias.dtype)
+    slots = np.zeros((groups, round_up(bias.shape[1] * layout.fold, isa.lanes)), bias.dtype)
     slots[:, : bias.shape[1] * layout.fold : layout.fold] = bias
     others = (0,) * (len(kernel.shape) - 4)
     strides = (packed.shape[1] * (groups > 1), *others, kernel.reduction.steps * layout.tile[2] * isa.lanes, 0)
@@ -75,8 +71,12 @@ def convolve(
 
 
 def estimate(isa: InstructionSet, source: Source, filters: Filters, window: Window, epilogue: Epilogue) -> float:
-    """The issue slots that a convolution of one group takes."""
-    return epilogue.shape[0] * choose_layout(isa, source, window, filters.arithmetic(isa), epilogue, may_fold=True).cost
+    """The issue slots that `convolve` takes on [N, H, W, C]."""
+    source, epilogue = _by_group(source, window, epilogue, filters.groups)
+    layout = choose_layout(isa, source, window, filters.arithmetic(isa), epilogue, may_fold=True)
+    # Each pixel of a group is staged by itself.
+    staging = math.prod(source.view.shape[-3:-1]) * _PIXEL_STAGING_COST if filters.groups > 1 else 0
+    return math.prod(epilogue.shape[:-3]) * (layout.cost + staging)
 
 
 def choose_layout(
@@ -87,43 +87,68 @@ def choose_layout(
     is_padded = window.is_padded(0, rows, image.height) or window.is_padded(1, columns, image.width)
     must_stage = is_padded or source.view.dtype != arithmetic.activation_type(isa)
     is_dense = must_stage or image.access.strides[-2] == image.channels
-    registers = tiling.free_registers(isa, arithmetic)
+    may_share_loads = kernel_columns > 1 and window.strides[1] == window.dilations[1]
 
     layouts = []
-    full_fold = isa.lanes // math.gcd(isa.lanes, channels)
-    merged = (
-        epilogue.merge_pixels(full_fold)
-        if may_fold and 1 < full_fold <= registers * isa.lanes // (channels * full_fold)
-        else None
-    )
-    for fold, option in [(1, epilogue), *([(full_fold, merged)] if merged else [])]:
-        for shares_loads in (False, True)[: 1 + (kernel_columns > 1 and window.strides[1] == window.dilations[1])]:
-            run_taps = kernel_columns if is_dense and window.dilations[1] == 1 and not shares_loads else 1
-            depth, excess = divmod(run_taps * image.channels, arithmetic.value * fold)
-            if excess and arithmetic is Arithmetic.FLOATS and (shares_loads or depth >= _LONGEST_SHORTENED_RUN):
-                continue
-            steps = kernel_rows * kernel_columns // run_taps * (depth + bool(excess))
-            size = (rows, columns // fold, ceil_div(channels * fold, isa.lanes))
-            shared_taps = kernel_columns if shares_loads else 1
-            cost, tile = tiling.choose_tile(
-                size, steps, len(option.steps), itemsize(option.views[0].dtype), fold, shared_taps, registers
-            )
-            # Integer steps read past the end of a run, which is harmless only in the workspace.
-            is_staged = must_stage or (excess > 0 and arithmetic is not Arithmetic.FLOATS)
-            layouts.append(Layout(cost, arithmetic, option, tile, fold, shares_loads, is_staged, run_taps))
+    for (fold, merged, option), shares_loads in itertools.product(
+        _folds(isa, epilogue) if may_fold else [(1, 1, epilogue)], {False, may_share_loads}
+    ):
+        run_taps = kernel_columns if is_dense and window.dilations[1] == 1 and not shares_loads else 1
+        depth, excess = divmod(run_taps * image.channels, arithmetic.value * fold)
+        if excess and arithmetic is Arithmetic.FLOATS and (shares_loads or depth >= _LONGEST_SHORTENED_RUN):
+            continue
+        work = tiling.Products(
+            rows=rows,
+            columns=columns // merged,
+            vectors=ceil_div(channels * fold, isa.lanes),
+            steps=kernel_rows * kernel_columns // run_taps * (depth + bool(excess)),
+            finish=len(option.steps),
+            result_bytes=itemsize(option.views[0].dtype),
+            fold=fold,
+            merged=merged,
+            shared_taps=kernel_columns if shares_loads else 1,
+        )
+        cost, tile = tiling.choose_tile(work, tiling.free_registers(isa, arithmetic))
+        # Integer steps read past the end of a run, which is harmless only in the workspace.
+        is_staged = must_stage or (excess > 0 and arithmetic is not Arithmetic.FLOATS)
+        layouts.append(Layout(cost, arithmetic, option, tile, fold, merged, shares_loads, is_staged, run_taps))
     return min(layouts, key=lambda layout: layout.cost)
+
+
+def _folds(isa: InstructionSet, epilogue: Epilogue) -> Iterator[tuple[int, int, Epilogue]]:
+    """The folds worth trying, each with the pixels that it merges and the epilogue that suits that."""
+    channels = epilogue.shape[-1]
+    filling = isa.lanes // math.gcd(isa.lanes, channels)
+    for fold in (1 << bits for bits in range(filling.bit_length())):
+        yield fold, 1, epilogue
+    if filling > 1 and channels * filling**2 < isa.registers * isa.lanes and (wide := epilogue.merge_pixels(filling)):
+        yield filling, filling, wide
+
+
+def _by_group(source: Source, window: Window, epilogue: Epilogue, groups: int) -> tuple[Source, Epilogue]:
+    """With the groups as a first axis. Under a window of one pixel, the pixels take as few axes as they can."""
+
+    def split(view: View) -> View:
+        rank = len(view.shape)
+        return view.reshape((*view.shape[:-1], groups, -1)).transpose([rank - 1, *range(rank - 1), rank])
+
+    source, epilogue = source.map(split), epilogue.map(split)
+    if window != Window() or source.view.shape[:-1] != epilogue.shape[:-1]:
+        return source, epilogue
+    flat, *views = collapse([source.view, *epilogue.views], 1, -1)
+    return Source(flat, source.zero_point), epilogue.with_views(views)
 
 
 def specify(isa: InstructionSet, source: Source, window: Window, layout: Layout, weight_bytes: int) -> Convolution:
     """The kernel, but for the strides of its weights and bias."""
     image, shape, (height, width, vectors) = source.image, layout.epilogue.shape, layout.tile
-    dtype, fold = layout.arithmetic.activation_type(isa), layout.fold
-    may_cut_rows = not window.is_padded(1, shape[-2] * fold, image.width)
-    pixel_bytes = image.channels * itemsize(dtype) * fold
+    dtype, fold, merged = layout.arithmetic.activation_type(isa), layout.fold, layout.merged
+    may_cut_rows = not window.is_padded(1, shape[-2] * merged, image.width)
+    pixel_bytes = image.channels * itemsize(dtype) * merged
     band = tiling.choose_band((shape[-3], shape[-2]), (height, width), window, pixel_bytes, weight_bytes, may_cut_rows)
     staging = None
     if layout.is_staged:
-        size = window.reach(0, band[0]), window.reach(1, band[1] * fold), image.channels
+        size = window.reach(0, band[0]), window.reach(1, band[1] * merged), image.channels
         staging = Staging(image, dtype, *size, window.padding[1], window.is_padded(0, shape[-3], image.height))
 
     place, step_bytes = staging or image, 4 * fold
@@ -133,14 +158,14 @@ def specify(isa: InstructionSet, source: Source, window: Window, layout: Layout,
     if layout.shares_loads:
         loops, taps = [*loops, (depth, step_bytes)], [column * tap_bytes for column in range(window.kernel[1])]
     else:
-        unroll = depth if last_groups else tiling.unrolling(depth, height * width * fold * vectors)
+        unroll = depth if last_groups else tiling.unrolling(depth, height * width * merged * vectors)
         loops += [(window.kernel[1] // layout.run_taps, tap_bytes), (depth // unroll, unroll * step_bytes)]
         taps = [step * step_bytes for step in range(unroll)]
-    reduction = Reduction(layout.arithmetic, tuple(loops), tuple(taps), layout.shares_loads, fold, last_groups)
+    reduction = Reduction(layout.arithmetic, tuple(loops), tuple(taps), layout.shares_loads, fold, merged, last_groups)
 
     is_one_tile = shape[-3] <= height and shape[-2] <= width
     prefetches = weight_bytes > (tiling.FIRST_CACHE_BYTES // 2 if is_one_tile else tiling.SECOND_CACHE_BYTES // 4)
-    tile = height, width, vectors * isa.lanes
+    tile = height, width, vectors * isa.lanes if fold == 1 else shape[-1]
     return Convolution(shape, image, window, staging, reduction, tile, band, prefetches, layout.epilogue.formula)
 
 

@@ -42,6 +42,13 @@ class Filters:
         fits_bytes = self.weights.min() >= -128 and self.weights.max() <= 127
         return Arithmetic.BYTES if isa.dot_bytes_type and fits_bytes else Arithmetic.WORDS
 
+    def joined(self, count: int) -> "Filters":
+        """Each `count` groups as one, with zero weights between them."""
+        outputs, *kernel, depth = self.weights.shape
+        wide = np.zeros((outputs, *kernel, count, depth), self.weights.dtype)
+        wide[np.arange(outputs), :, :, np.arange(outputs) // (outputs // self.groups) % count] = self.weights
+        return Filters(wide.reshape(outputs, *kernel, -1), self.bias, self.groups // count)
+
     def staged_zero_point(self, isa: InstructionSet, source: Source) -> int:
         """Only the byte product takes activations with their zero point."""
         if self.arithmetic(isa) is not Arithmetic.BYTES:

@@ -127,15 +127,33 @@ def _convolve(
         # Images of one row become the rows of one image, so that a tile can span several.
         source, epilogue = source.map(_batch_as_rows), epilogue.map(_batch_as_rows)
     if filters.groups == 1 or filters.weights.shape[3] > 1 or outputs >= filters.groups * schedule.isa.lanes:
-        budget = convolution.estimate(schedule.isa, source, filters, window, epilogue)
-        if not winograd.try_convolve(schedule, source, filters, window, epilogue, label, budget):
-            convolution.convolve(schedule, source, filters, window, epilogue, f"conv {label}")
+        _convolve_channels(schedule, source, filters, window, epilogue, label)
         return
     if outputs > filters.groups:
         shape = source.view.shape
         repeated = source.view.reshape((*shape, 1)).broadcast((*shape, outputs // filters.groups))
         source = Source(schedule.compact(repeated).reshape((*shape[:3], outputs)), source.zero_point)
+    if filters.weights.dtype.kind != "f" and window.kernel[0] == 1 < window.kernel[1]:
+        # An integer product takes taps from several rows, but from only one column.
+        source, epilogue = source.map(_columns_as_rows), epilogue.map(_columns_as_rows)
+        filters = dataclasses.replace(filters, weights=filters.weights.swapaxes(1, 2))
+        window = window.changed(0, *window.along(1)).changed(1, *window.along(0))
     depthwise.convolve(schedule, source, filters, window, epilogue, f"depthwise {label}")
+
+
+def _convolve_channels(
+    schedule: Schedule, source: Source, filters: Filters, window: Window, epilogue: Epilogue, label: str
+) -> None:
+    """Takes the method that is estimated to be fastest. Groups too narrow to fill a vector may be joined."""
+    most = min(filters.groups, 2 * schedule.isa.lanes * filters.groups // len(filters.weights))
+    options = [filters, *(filters.joined(count) for count in range(2, most + 1) if filters.groups % count == 0)]
+    costs = [convolution.estimate(schedule.isa, source, option, window, epilogue) for option in options]
+    if not winograd.try_convolve(schedule, source, filters, window, epilogue, label, min(costs)):
+        convolution.convolve(schedule, source, options[np.argmin(costs)], window, epilogue, f"conv {label}")
+
+
+def _columns_as_rows(view: View) -> View:
+    return view.transpose((0, 2, 1, 3))
 
 
 def _batch_as_rows(view: View) -> View:

@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import math
+from typing import NamedTuple
 
 from tvm_ext.codegen.builder import ceil_div
 from tvm_ext.codegen.isa import InstructionSet
@@ -32,33 +34,45 @@ def unrolling(steps: int, multiplies: int) -> int:
     return steps if steps <= 3 else max(count for count in range(1, limit + 1) if steps % count == 0)
 
 
-@functools.cache
-def choose_tile(
-    size: tuple[int, int, int], steps: int, finish: int, result_bytes: int, fold: int, shared_taps: int, registers: int
-) -> tuple[float, tuple[int, int, int]]:
-    """The cost and the tile, for a result of so many rows, columns and vectors.
+class Products(NamedTuple):
+    """What a choice of tile depends on."""
 
-    Each vector takes `steps` multiplies and `finish` other instructions.
-    """
-    rows, columns, vectors = size
+    rows: int
+    columns: int
+    vectors: int
+    """Of sums, for one pixel."""
+    steps: int
+    finish: int
+    """The instructions that each vector of results takes after its sums."""
+    result_bytes: int
+    fold: int
+    merged: int
+    shared_taps: int
+
+
+@functools.cache
+def choose_tile(work: Products, registers: int) -> tuple[float, tuple[int, int, int]]:
+    """The cost in issue slots, and the tile's rows, columns and vectors."""
 
     def block_cost(height: int, width: int, count: int) -> float:
-        multiplies = height * width * fold * count
-        loads = height * (width * fold + shared_taps - 1) / shared_taps + count
-        ending = finish * height * width * count + 3 * (multiplies - multiplies // fold) + TILE_OVERHEAD
+        multiplies = height * width * work.merged * count
+        loads = height * (width * work.merged + work.shared_taps - 1) / work.shared_taps + count
+        halvings = [ceil_div(work.merged * count, 1 << i) for i in range(work.fold.bit_length())]
+        ending = 3 * sum(halvings[1:]) + work.finish * halvings[-1]
         # Stores that do not fill whole cache lines cost as much as several that do.
-        ending += 6 * height * width if count < vectors and count * result_bytes % 4 else 0
-        return step_slots(multiplies, loads) * steps + ending if count else 0
+        ending += 6 if count < work.vectors and count * work.result_bytes % 4 else 0
+        return step_slots(multiplies, loads) * work.steps + height * width * ending + TILE_OVERHEAD if count else 0
 
-    options = [(float("inf"), (1, 1, 1))]
-    counts = [vectors] if fold > 1 else range(1, min(vectors, 8) + 1)
-    for count, height in itertools.product(counts, range(1, min(rows, 8) + 1)):
-        for width in range(1, min(columns, 16) + 1):
-            pixels = height * width * fold
-            if pixels * count + (count * shared_taps if pixels > 1 else 1) > registers:
+    options = [(math.inf, (1, 1, 1))]
+    counts = [work.vectors] if work.fold > 1 else range(1, min(work.vectors, 8) + 1)
+    for count, height in itertools.product(counts, range(1, min(work.rows, 8) + 1)):
+        whole, rest = divmod(work.vectors, count)
+        for width in range(1, min(work.columns, 16) + 1):
+            pixels = height * width * work.merged
+            if pixels * count + (count * work.shared_taps if pixels > 1 else 1) > registers:
                 break
-            blocks = vectors // count * block_cost(height, width, count) + block_cost(height, width, vectors % count)
-            options.append((ceil_div(rows, height) * ceil_div(columns, width) * blocks, (height, width, count)))
+            cost = whole * block_cost(height, width, count) + block_cost(height, width, rest)
+            options.append((ceil_div(work.rows, height) * ceil_div(work.columns, width) * cost, (height, width, count)))
     return min(options)
 
 

@@ -21,7 +21,7 @@ class Convolution:
     shape: tuple[int, ...]
     """Of the result: any outer axes, such as the batch and the groups, then rows, columns and channels.
 
-    If the reduction has a fold, so many adjacent pixels count as one column, here and in the tile and the band.
+    Pixels that the reduction merges count as one column, here and in the tile and the band.
     """
     image: Image
     window: Window
@@ -53,8 +53,8 @@ class Convolution:
     def emit(self, k: Builder) -> None:
         image, weights, bias, writer = k.operand(), k.operand(), k.operand(), Writer(k, self.formula)
         staged = self.staging.allocate(k) if self.staging else None
-        (row_step, column_step), channels, width = self.window.strides, self.shape[-1], self.tile[2]
-        column_step *= self.reduction.fold
+        channels, width = self.shape[-1], self.tile[2]
+        row_step, column_step = self.window.strides[0], self.window.strides[1] * self.reduction.merged
         for item in k.items():
             *outer, band_row, band_column, block = unravel(item, self._grid)
             source, bands = image + self.image.access.offset_bytes(outer), (band_row, band_column)
@@ -83,39 +83,36 @@ class Convolution:
 
     def _pixel_offset(self, row: Index, column: Index) -> Index:
         layout, (row_step, column_step) = self.staging or self.image, self.window.strides
-        return row * (row_step * layout.row_bytes) + column * (column_step * self.reduction.fold * layout.pixel_bytes)
+        return row * (row_step * layout.row_bytes) + column * (column_step * self.reduction.merged * layout.pixel_bytes)
 
     def _compute_band(
         self, k: Builder, writer: Writer, source: Pointer, start: Pointer, bias: Pointer, place: list[Index], count: int
     ) -> None:
         *outer, band_row, band_column, channel = place
-        lanes, size, vectors = k.isa.lanes, itemsize(self.weights.dtype), runs.pieces(count, k.isa.lanes)
-        if not self.is_packed:
-            weights = Weights(start, self.weights.dtype, self.weights.strides[-1] * size, [n for _, n in vectors])
+        reduction, lanes, size = self.reduction, k.isa.lanes, itemsize(self.weights.dtype)
+        slots = runs.pieces(count * reduction.fold // reduction.merged, lanes)
+        if self.is_packed:
+            weights = Weights(start, self.weights.dtype, len(slots) * lanes * size, [lanes] * len(slots))
         else:
-            weights = Weights(start, self.weights.dtype, len(vectors) * lanes * size, [lanes] * len(vectors))
-        pixels = list(itertools.product(range(self.tile[0]), range(self.tile[1])))
-        layout, fold, (row_step, column_step) = self.staging or self.image, self.reduction.fold, self.window.strides
+            weights = Weights(start, self.weights.dtype, self.weights.strides[-1] * size, [n for _, n in slots])
+        layout, (row_step, column_step) = self.staging or self.image, self.window.strides
         offsets = [
             y * row_step * layout.row_bytes + x * column_step * layout.pixel_bytes
-            for y, x in itertools.product(range(self.tile[0]), range(self.tile[1] * fold))
+            for y, x in itertools.product(range(self.tile[0]), range(self.tile[1] * reduction.merged))
         ]
+        tiles = math.prod(map(ceil_div, self.band, self.tile[:2]))
         (row_count, row_at), (column_count, column_at) = self._tiles(0, band_row), self._tiles(1, band_column)
         for i in k.loop(row_count):
             for j in k.loop(column_count):
                 row, column = row_at(i), column_at(j)
-                initial = [(bias + 4 * at).load(self.reduction.arithmetic.sum_type, lanes) for at, _ in vectors]
-                tiles, prefetch = math.prod(map(ceil_div, self.band, self.tile[:2])), None
-                if self.prefetches:
-                    prefetch = functools.partial(
-                        prefetch_following, self.reduction, weights, tiles, i * column_count + j
-                    )
                 first = source + self._pixel_offset(row, column)
-                sums = accumulate(k, self.reduction, first, offsets, weights, initial, prefetch)
+                initial = [(bias + 4 * at).load(reduction.arithmetic.sum_type, lanes) for at, _ in slots]
+                prefetch = functools.partial(prefetch_following, reduction, weights, tiles, i * column_count + j)
+                sums = accumulate(k, reduction, first, offsets, weights, initial, prefetch if self.prefetches else None)
                 cells = [
-                    Cell((*[0] * len(outer), *pixel, at), n, value)
-                    for pixel, values in zip(pixels, sums, strict=True)
-                    for (at, n), value in zip(vectors, values, strict=True)
+                    Cell((*[0] * len(outer), *divmod(pixel, self.tile[1]), at), n, value)
+                    for pixel, values in enumerate(sums)
+                    for (at, n), value in zip(runs.pieces(count, lanes), values, strict=True)
                 ]
                 writer.write([*outer, row, column, channel], cells)
 

@@ -47,6 +47,8 @@ class Reduction:
     """One broadcast serves every tap that reads it, so all the taps' weights stay in registers."""
     fold: int = 1
     """The adjacent groups that a step takes. Each channel then has that many lanes, so few channels fill a vector."""
+    merged: int = 1
+    """1 or `fold`. So many adjacent pixels come out as one that has all their channels."""
     last_groups: int = 0
     """If not 0, the last tap takes only so many groups. The next ones might be NaN, which no zero weight cancels."""
 
@@ -81,7 +83,6 @@ def accumulate(
 ) -> list[list[Value]]:
     """The sums of each pixel, given by its byte offset, and each vector of channels.
 
-    With a fold, so many adjacent pixels come out as one that has all their channels.
     `each_turn` may prefetch. It is given the number of the turn of the loops, and that turn's weights.
     """
     multiply, sum_type = reduction.arithmetic.instruction(k.isa), reduction.arithmetic.sum_type
@@ -107,9 +108,7 @@ def accumulate(
         for key in sorted(readers):
             is_short = reduction.last_groups and key[0] == len(reduction.taps) - 1
             groups = reduction.last_groups if is_short else reduction.fold
-            activations = _repeat(
-                k, k.isa.load_part(at + key[1], sum_type, 1 if groups == 1 else reduction.fold, groups)
-            )
+            activations = _repeat(k, at + key[1], sum_type, groups, reduction.fold)
             for tap, variables in readers[key]:
                 for vector, variable in enumerate(variables):
                     if (tap, vector) not in loaded:
@@ -122,10 +121,8 @@ def accumulate(
         [sum((chain[pixel][v].get() for chain in sums[1:]), sums[0][pixel][v].get()) for v in range(len(initial))]
         for pixel in range(len(pixels))
     ]
-    for _ in range(reduction.fold.bit_length() - 1):
-        pairs = [first + second for first, second in zip(totals[::2], totals[1::2], strict=True)]
-        totals = [[_add_neighbours(both[i : i + 2]) for i in range(0, len(both), 2)] for both in pairs]
-    return totals
+    columns = range(0, len(pixels), reduction.merged)
+    return [_unfold([*itertools.chain(*totals[i : i + reduction.merged])], reduction.fold) for i in columns]
 
 
 def prefetch_following(
@@ -146,12 +143,19 @@ def prefetch_following(
         (following + offset).prefetch(2)
 
 
-def _repeat(k: Builder, groups: Value) -> Value:
-    if groups.lanes == 2:
-        return groups.view("float64").broadcast(k.isa.lanes // 2).view(groups.dtype)
-    return shuffle([groups], (lane % groups.lanes for lane in range(k.isa.lanes)))
+def _repeat(k: Builder, source: Pointer, dtype: str, count: int, fold: int) -> Value:
+    """`count` groups in each `fold` lanes of a vector."""
+    if count == 1:
+        return source.load(dtype).broadcast(k.isa.lanes)
+    if fold == 2:
+        return source.load("float64").broadcast(k.isa.lanes // 2).view(dtype)
+    return shuffle([k.isa.load_part(source, dtype, fold, count)], (lane % fold for lane in range(k.isa.lanes)))
 
 
-def _add_neighbours(vectors: Sequence[Value]) -> Value:
-    even, odd = (shuffle(vectors, range(first, 2 * vectors[0].lanes, 2)) for first in (0, 1))
-    return even + odd
+def _unfold(vectors: list[Value], fold: int) -> list[Value]:
+    """Adds up each `fold` adjacent lanes."""
+    for _ in range(fold.bit_length() - 1):
+        pairs = [(vectors[i : i + 2] * 2)[:2] for i in range(0, len(vectors), 2)]
+        even = range(0, 2 * vectors[0].lanes, 2)
+        vectors = [shuffle(pair, even) + shuffle(pair, (lane + 1 for lane in even)) for pair in pairs]
+    return vectors
