@@ -53,18 +53,19 @@ NOISE = Usage(resident_kib=4096, heap_kib=64, python_blocks=600, mappings=8, des
 """How far each figure may move without a leak. The allocator keeps or returns free pages by the megabyte."""
 
 
-def is_leak(grown: Usage) -> bool:
-    return any(figure > noise for figure, noise in zip(grown, NOISE, strict=True))
+def is_leak(halves: Sequence[Usage]) -> bool:
+    """A leak shows in both halves of the work. One step, as when Python's table of strings doubles, is none."""
+    return bool((np.min(halves, axis=0) > NOISE).any())
 
 
-def growth(work: Callable[[], object], count: int) -> Usage:
-    """What `count` rounds of work add, after a tenth as many have filled the caches."""
-    for _ in range(count // 10 + 1):
-        work()
-    before = Usage.now()
-    for _ in range(count):
-        work()
-    return Usage(*np.subtract(Usage.now(), before).tolist())
+def growth(work: Callable[[], object], count: int) -> list[Usage]:
+    """What each half of `count` rounds of work adds, after a tenth as many have filled the caches."""
+    readings = []
+    for rounds in count // 10 + 1, count // 2, count - count // 2:
+        for _ in range(rounds):
+            work()
+        readings.append(Usage.now())
+    return [Usage(*half) for half in np.diff(readings, axis=0).tolist()]
 
 
 def zeros(model: hybrid.Model) -> list[np.ndarray]:
@@ -78,7 +79,7 @@ def load_run_and_drop(archive: pathlib.Path) -> None:
     model.map([zeros(model)] * 4)
 
 
-def measure(archive: pathlib.Path, cycles: int, calls: int) -> dict[str, Usage]:
+def measure(archive: pathlib.Path, cycles: int, calls: int) -> dict[str, list[Usage]]:
     model = hybrid.load(archive)
     inputs = zeros(model)
     return {
@@ -100,7 +101,10 @@ def main(archives: Sequence[pathlib.Path], cycles: int, calls: int) -> None:
             hybrid.compile(hybrid.demo.MODEL).save(archives[0])
         for archive in archives:
             for work, grown in measure(archive, cycles, calls).items():
-                click.echo(f"{archive.name}, {work}: {', '.join(f'{k} {v:+}' for k, v in grown._asdict().items())}")
+                figures = (
+                    f"{name} {first:+} {second:+}" for name, first, second in zip(Usage._fields, *grown, strict=True)
+                )
+                click.echo(f"{archive.name}, {work}, by half: {', '.join(figures)}")
                 leaks |= is_leak(grown)
     sys.exit(int(leaks))
 

@@ -6,6 +6,7 @@ import errno
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pybase64
 
 from hybrid.archive import layer_binary
 from hybrid.archive.contents import OpaqueLayer
@@ -124,7 +125,7 @@ class LayerReader:
 def _binary(module: MrvlModule) -> LayerBinary | None:
     """None for a placeholder."""
     try:
-        raw = binascii.a2b_base64(module.binary_base64)
+        raw = pybase64.b64decode(module.binary_base64)
         return layer_binary.read(raw) if layer_binary.has_magic(raw) else None
     except binascii.Error as error:
         raise DriverError(errno.EINVAL, f"The binary of layer '{module.symbol}' is not base64: {error}.") from error

@@ -1,9 +1,9 @@
 """From contents to an archive in the shape that DPDK reads."""
 
-import base64
 import os
 
 import msgspec
+import pybase64
 
 from hybrid.archive import container, manifest
 from hybrid.archive.container import GRAPH, LIBRARY, MANIFEST, PARAMS
@@ -56,7 +56,7 @@ def _module(name: str, binary: LayerBinary) -> MrvlModule:
     inputs, outputs, batch = len(binary.metadata.inputs), len(binary.metadata.outputs), binary.metadata.batch_size
     counts = {"batch_size": batch, "num_subgraph_inputs": inputs, "num_subgraph_outputs": outputs}
     description = msgspec.json.encode({"symbol": name, **{key: str(count) for key, count in counts.items()}})
-    return MrvlModule(name, description.decode(), base64.b64encode(binary.raw), "mrvl_hw", inputs, outputs, batch)
+    return MrvlModule(name, description.decode(), pybase64.b64encode(binary.raw), "mrvl_hw", inputs, outputs, batch)
 
 
 def _graph(network: Network, tensors: list[Tensor]) -> ExecutorGraph:
