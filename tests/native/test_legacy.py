@@ -1,3 +1,5 @@
+import ctypes
+import itertools
 import types
 
 import numpy as np
@@ -11,7 +13,7 @@ from tvm_ext.codegen.linker import link
 from tvm_ext.codegen.objects import compile_ir
 from tvm_ext.errors import Error
 from tvm_ext.formats.graph_json import Entry
-from tvm_ext.native import trial
+from tvm_ext.native import core, trial
 from tvm_ext.native.legacy import open_library
 from tvm_ext.native.steps import StepTable
 from tvm_ext.plan import Call, Status
@@ -129,6 +131,22 @@ def test_linked_parameters_are_found_by_storage_id(cpu):
     library = open_library(link([compile_ir(LINKED_PARAM, cpu)]), [])
     assert library.linked_param(Entry((2,), "int32", 7)).tolist() == [5, 6]
     assert library.linked_param(Entry((2,), "int32", 8)) is None
+
+
+def test_workspaces_are_aligned_and_apart_and_large_ones_are_used_again():
+    allocate, free = (
+        ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(core.function(f"{verb}_workspace")) for verb in ("allocate", "free")
+    )
+    sizes = [0, 100, 40 << 20, *[200_000] * 20]
+    starts = [allocate(1, 0, size) for size in sizes]
+    spans = sorted(zip(starts, sizes, strict=True))
+    assert all(start % 64 == 0 for start in starts)
+    assert all(start + size <= following for (start, size), (following, _) in itertools.pairwise(spans))
+    ctypes.memset(starts[2], 7, 1)
+    assert [free(1, 0, start) for start in starts] == [0] * len(sizes)
+    again = allocate(1, 0, sizes[2])
+    assert ctypes.string_at(again, 1) == b"\x07"
+    free(1, 0, again)
 
 
 def test_a_crash_under_qemu_is_an_error_and_the_next_call_works():

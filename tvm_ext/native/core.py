@@ -6,11 +6,11 @@ import os
 import types
 
 from tvm_ext import cpus
-from tvm_ext.codegen.core import backend, entries, plans, pool, sorting, steps
+from tvm_ext.codegen.core import backend, entries, plans, pool, sorting, steps, workspaces
 from tvm_ext.native import cache
 from tvm_ext.native.library import Library
 
-MODULES = (backend, entries, plans, pool, sorting, steps)
+MODULES = (backend, entries, plans, pool, sorting, steps, workspaces)
 
 
 def native_image(modules: tuple[types.ModuleType, ...], machine: str, entry: str | None = None) -> memoryview:

@@ -12,7 +12,7 @@ import subprocess
 import weakref
 from collections.abc import Iterator
 
-from tvm_ext.codegen.core import backend, server, sorting
+from tvm_ext.codegen.core import backend, server, sorting, workspaces
 from tvm_ext.codegen.core.steps import Step
 from tvm_ext.errors import Error
 from tvm_ext.memory_file import file_in_memory
@@ -58,7 +58,10 @@ class Remote:
     """It serves one thread at a time, and is of no use after an exception. It ends when closed or dropped."""
 
     def __init__(self, machine: str, inherited_file: int) -> None:
-        command, program = launcher(machine), native_image((server, backend, sorting), machine, entry="start")
+        command, program = (
+            launcher(machine),
+            native_image((server, backend, sorting, workspaces), machine, entry="start"),
+        )
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(None)
         with theirs, file_in_memory(program) as program_file:

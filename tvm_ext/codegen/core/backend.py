@@ -5,7 +5,7 @@ from typing import Annotated
 
 from tvm_ext.codegen.core import libc
 from tvm_ext.codegen.core.floats import OVERFLOW_RAISED
-from tvm_ext.codegen.core.language import Int32, Record, Words, address_of, call, local, record, replace_if, static
+from tvm_ext.codegen.core.language import Record, Words, address_of, call, local, record, replace_if, static
 from tvm_ext.codegen.core.packed import Team
 from tvm_ext.codegen.core.pool import Job, share
 from tvm_ext.plan import Status
@@ -106,13 +106,4 @@ def _run_tasks(launch: _Launch, first: int, end: int) -> int:
 
 def parallel_barrier() -> int:
     """A library that has barriers is given one thread, which has nobody to wait for."""
-    return 0
-
-
-def allocate_workspace(device_type: Int32, device_id: Int32, size_bytes: int) -> int:
-    return libc.allocate(size_bytes)
-
-
-def free_workspace(device_type: Int32, device_id: Int32, workspace: int) -> int:
-    libc.free(workspace)
     return 0
