@@ -41,7 +41,8 @@ def convolve(
         len(epilogue.steps),
         isa.registers,
     )
-    columns = window.reach(1, width)
+    skips_columns = padding_is_zero and merged == 1 and tile[1] == width
+    left, columns = (0, image.width) if skips_columns else (window.padding[1], window.reach(1, width))
     block = (
         channels if merged > 1 else _choose_block(channels, 4 * columns * rows.staged(tile[0]), rows.depth, isa.lanes)
     )
@@ -51,8 +52,8 @@ def convolve(
     last = top + (height - band) * window.strides[0] + (rows.staged(band) - 1) * rows.pitch
     pads_rows = top < 0 or last + (rows.depth - 1) * window.dilations[0] >= image.height
     size, interleaving = (rows.staged(band), columns, block), (rows.depth, rows.pitch, window.dilations[0])
-    staging = Staging(image, arithmetic.activation_type(isa), *size, window.padding[1], pads_rows, *interleaving)
-    kernel = Depthwise(epilogue.shape, rows, arithmetic, padding_is_zero, staging, merged, tile, band, epilogue.formula)
+    staging = Staging(image, arithmetic.activation_type(isa), *size, left, pads_rows, *interleaving)
+    kernel = Depthwise(epilogue.shape, rows, arithmetic, skips_columns, staging, merged, tile, band, epilogue.formula)
 
     taps = np.pad(filters.weights[..., 0], [(0, 0), (0, 1), (0, 0)])
     lanes = as_lanes(taps[:, np.array(rows.patterns(tile[0]))].transpose(1, 3, 0, 2), arithmetic)

@@ -24,6 +24,14 @@ class Avx512Vnni(Avx2):
         words = [shuffle(halves[i : i + 2], range(0, 64, 2)) for i in (0, 2)]
         return shuffle([self.pack_words(words, dtype).view("int64")], (0, 2, 4, 6, 1, 3, 5, 7)).view(dtype)
 
+    def permute(self, vector: Value, order: Sequence[int]) -> Value:
+        """LLVM turns some known orders into three instructions, so the order is hidden from it."""
+        if vector.dtype != "int32":
+            return super().permute(vector, order)
+        k = vector.builder
+        zeros = (k.first >> 63).cast("int32").broadcast(self.lanes)
+        return vector.call("x86.avx512.permvar.si.512", shuffle([k.lane_numbers(self.lanes)], order) + zeros)
+
     def look_up(self, table: Pointer, codes: Value) -> Value:
         """A word permute reads 64 pairs of entries. Not every CPU with VNNI has the byte permute."""
         parts = [(table + start).load("uint16", 32) for start in range(0, 256, 64)]

@@ -55,6 +55,10 @@ class InstructionSet:
         """The uint16 bits of the nearest float16. An overflow sets the CPU's sticky flag."""
         return value.cast("float16").view("uint16")
 
+    def permute(self, vector: Value, order: Sequence[int]) -> Value:
+        """Reorders lanes of 32 bits or more."""
+        return shuffle([vector], order)
+
     def look_up(self, table: Pointer, codes: Value) -> Value:
         """The byte of a 256-byte table for each uint8 lane."""
         return join([(table + codes[lane].cast("int64")).load("uint8") for lane in range(codes.lanes)])

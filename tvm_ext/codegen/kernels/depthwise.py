@@ -57,7 +57,8 @@ class Depthwise:
     """Batch, rows, columns and channels of the result, in which `merged` adjacent pixels count as one."""
     rows: Rows
     arithmetic: Arithmetic
-    padding_is_zero: bool
+    skips_columns: bool
+    """Whether padding is neither staged nor multiplied across. It must add nothing, and one tile span the width."""
     staging: Staging
     merged: int
     tile: tuple[int, int]
@@ -104,13 +105,13 @@ class Depthwise:
         def weight_row(row: int) -> Value:
             return (weights + 4 * row * round_up(self.shape[3], lanes)).load(dtype, lanes)
 
-        skips_padding = self.padding_is_zero and self.merged == 1 and width == self.shape[2]
+        unstaged = window.padding[1] if self.skips_columns else 0
         readers: dict[tuple[int, int], list[tuple[int, int, int]]] = {}
         for staged_row, y, pattern in self.rows.cover(height):
             for x, tap in itertools.product(range(width), range(window.kernel[1])):
-                column = x * self.merged * window.strides[1] + tap * window.dilations[1]
+                column = x * self.merged * window.strides[1] + tap * window.dilations[1] - unstaged
                 row_of_weights = 1 + known.index(pattern) * window.kernel[1] + tap
-                if not skips_padding or 0 <= column - window.padding[1] < staging.image.width:
+                if 0 <= column < staging.columns:
                     readers.setdefault((staged_row, column), []).append((y, x, row_of_weights))
 
         sums = [[k.variable(weight_row(0)) for _ in range(width)] for _ in range(height)]

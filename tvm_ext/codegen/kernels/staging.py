@@ -10,7 +10,7 @@ from tvm_ext.codegen.builder import ALIGNMENT, Builder, ceil_div, round_up
 from tvm_ext.codegen.kernels import runs
 from tvm_ext.codegen.kernels.copy import bits_type
 from tvm_ext.codegen.kernels.formula import Access
-from tvm_ext.codegen.values import Index, Pointer, Value, greatest, itemsize, least, shuffle
+from tvm_ext.codegen.values import Index, Pointer, Value, itemsize, shuffle
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,8 +124,7 @@ class Staging:
             if not self.pads_rows:
                 yield source + row * self.image.row_bytes, None
                 continue
-            nearest = least(greatest(row, 0), self.image.height - 1)
-            keep = -k.index(row).equals(k.index(nearest)).cast("int64")
+            nearest, keep = clip_to(k, row, self.image.height)
             yield source + nearest * self.image.row_bytes, keep.cast(filler.dtype).broadcast(filler.lanes)
 
     def _convert(self, k: Builder, raw: Value) -> Value:
@@ -141,6 +140,15 @@ class Staging:
             (target + start + at).store(self._convert(k, filler))
 
 
+def clip_to(k: Builder, position: Index, size: int) -> tuple[Value, Value]:
+    """The position and -1 if it lies in 0..size, or else 0 and 0."""
+    if isinstance(position, int):
+        keep = k.constant(-(0 <= position < size))
+    else:
+        keep = -(position.view("uint64") < size).cast("int64")
+    return keep & position, keep
+
+
 def _interleave(rows: Sequence[Value]) -> list[Value]:
     """Lane i of each row, then lane i + 1 of each, and so on, with shuffles that are cheap on every CPU.
 
@@ -150,7 +158,7 @@ def _interleave(rows: Sequence[Value]) -> list[Value]:
     if depth == 1:
         return list(rows)
     order = [part * segments + segment for segment in range(segments) for part in range(depth)]
-    rows = [shuffle([row.view(f"uint{128 // depth}")], order).view(row.dtype) for row in rows]
+    rows = [row.builder.isa.permute(row.view(f"int{128 // depth}"), order).view(row.dtype) for row in rows]
     if depth == 2:
         return _unpack(*rows)
     first, second = ([half.view("uint16") for half in _unpack(*pair)] for pair in (rows[:2], rows[2:]))

@@ -14,8 +14,8 @@ from tvm_ext.codegen.builder import ALIGNMENT, Builder, ceil_div, round_up, tile
 from tvm_ext.codegen.kernels import functions, runs
 from tvm_ext.codegen.kernels.formula import Cell, Formula, Writer, load_elements
 from tvm_ext.codegen.kernels.products import Arithmetic, Reduction, Weights, accumulate, prefetch_following
-from tvm_ext.codegen.kernels.staging import Image, Window
-from tvm_ext.codegen.values import Index, Pointer, Value, greatest, itemsize, least, unravel
+from tvm_ext.codegen.kernels.staging import Image, Window, clip_to
+from tvm_ext.codegen.values import Index, Pointer, Value, itemsize, least, unravel
 
 SIDE = 6
 POINTS = {Arithmetic.FLOATS: (0.625, 1.5), Arithmetic.WORDS: (1, 2)}
@@ -110,17 +110,15 @@ class Winograd:
                     (target + (i * SIDE + j) * planes.plane_bytes).store(value)
 
     def _cells(self, k: Builder, axis: int, origin: Index, size: int) -> list[tuple[Index, Value | None]]:
-        """Each cell's nearest position in the image, and a mask of ones unless it is padding, if it ever is."""
+        """Each cell's position, or any in the image, and a mask of ones unless it is padding, if it ever is."""
         cells: list[tuple[Index, Value | None]] = []
         last_origin = (self._patches[1 + axis] - 1) * self._yield[axis]
         for offset in range(-self.window.padding[axis], SIDE - self.window.padding[axis]):
             if offset >= 0 and last_origin + offset < size:
                 cells.append((origin + offset, None))
             else:
-                nearest = least(greatest(origin + offset, 0), size - 1)
-                cells.append(
-                    (nearest, (-k.index(nearest).equals(origin + offset).cast("int32")).broadcast(k.isa.lanes))
-                )
+                nearest, keep = clip_to(k, origin + offset, size)
+                cells.append((nearest, keep.cast("int32").broadcast(k.isa.lanes)))
         return cells
 
     def _multiply(self, k: Builder, factors: "_Planes", start: Pointer, sums: "_Planes") -> None:
