@@ -48,6 +48,8 @@ class Executor:
     recipe: Recipe
     contexts: Pool[Context]
     serial_contexts: Pool[Context]
+    sample_seconds: float | None
+    """What one sample last took in `map`, which sizes its chunks by that."""
 
     def __init__(
         self, contents: Contents, *, cpu: str | None = None, threads: int | None = None, device: Device | None = None
@@ -113,6 +115,7 @@ class Executor:
         layout = plan_layout(self.contents.network, self._blueprint.qbuffers, coincide=not self.python_callbacks())
         table = self.callbacks
         self.recipe = Recipe(self._blueprint, layout, table.quantize, table.inference, table.dequantize)
+        self.sample_seconds = None
         self.serial_contexts = Pool(functools.partial(Context, self.recipe, 1))
         self.contexts = Pool(functools.partial(Context, self.recipe, self.threads))
         # Nothing here refers back to the executor, so dropping a model frees it at once.

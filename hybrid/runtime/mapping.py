@@ -1,6 +1,7 @@
 """Many samples on many cores. Each chunk of samples is one native call on a one-thread context."""
 
 import contextlib
+import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -47,16 +48,21 @@ def _room(tensors: Sequence[Tensor], count: int) -> list[np.ndarray]:
 
 class _Job:
     def __init__(self, executor: Executor) -> None:
+        self._executor = executor
         self._pool = executor.serial_contexts
         self._inputs = executor.inputs
         self._outputs = executor.outputs
         self._threads = executor.threads
         self._most_samples = _LARGEST_CHUNK_BYTES // max(1, sum(tensor.size_bytes for tensor in self._inputs))
-        self._sample_seconds = _LONGEST_CHUNK_SECONDS
-        """The least that a sample has been seen to take."""
+
+    @property
+    def _sample_seconds(self) -> float:
+        return self._executor.sample_seconds or _LONGEST_CHUNK_SECONDS
 
     def run(self, chunks: Iterable[_Chunk], total: int | None) -> None:
         """The calling thread makes the chunks, keeps each helper one chunk ahead, and runs the rest itself."""
+        is_short = total is not None and total * self._sample_seconds < 3 * _SHORTEST_CHUNK_SECONDS
+        backlog = 0 if is_short else 2 * (self._threads - 1)
         helpers = ThreadPoolExecutor(max(1, self._threads - 1), "hybrid-map")
         pending: dict[Future[None], _Chunk] = {}
         done = 0
@@ -67,7 +73,7 @@ class _Job:
                 for future in [future for future in pending if future.done()]:
                     future.result()
                     done += pending.pop(future).size
-                if len(pending) < 2 * (self._threads - 1):
+                if len(pending) < backlog:
                     pending[helpers.submit(self._run_chunk, chunk)] = chunk
                 else:
                     self._run_chunk(chunk)
@@ -83,8 +89,7 @@ class _Job:
         """Chunks shrink towards the end, so that all threads finish together."""
         start, count = 0, len(arrays[0])
         while start < count:
-            share = max((count - start) // (3 * self._threads), int(_SHORTEST_CHUNK_SECONDS / self._sample_seconds))
-            part = slice(start, min(count, start + max(1, min(share, self._chunk_limit()))))
+            part = slice(start, min(count, start + self._chunk_size(count - start)))
             yield _Chunk(part.stop - start, [array[part] for array in arrays], [result[part] for result in results])
             start = part.stop
 
@@ -94,26 +99,26 @@ class _Job:
         total = 0
         while True:
             # Growing slowly keeps the last chunks small beside the whole, whose size is not known.
-            limit = min(self._chunk_limit(), 1 + total // (2 * self._threads))
+            limit = self._chunk_size(total)
             blocks, size = _room(self._inputs, limit), 0
-            for call in calls:
-                for block, array in zip(blocks, call, strict=True):
-                    block[size] = array
+            for call in itertools.islice(calls, limit):
+                for position, array in enumerate(call):
+                    blocks[position][size] = array
                 size += 1
-                if size == limit:
-                    break
             if not size:
                 return
             total += size
             parts.append(_room(self._outputs, size))
             yield _Chunk(size, [block[:size] for block in blocks], parts[-1])
 
-    def _chunk_limit(self) -> int:
-        return max(1, min(self._most_samples, int(_LONGEST_CHUNK_SECONDS / self._sample_seconds)))
+    def _chunk_size(self, among: int) -> int:
+        """Half of one thread's share of `among` samples, within the bounds on a chunk."""
+        least, most = (int(s / self._sample_seconds) for s in (_SHORTEST_CHUNK_SECONDS, _LONGEST_CHUNK_SECONDS))
+        return max(1, min(max(among // (2 * self._threads), least), most, self._most_samples))
 
     def _run_chunk(self, chunk: _Chunk) -> None:
         inputs = list(map(samples.converted, chunk.inputs, self._inputs))
         with self._pool.borrowed() as context:
             start = time.perf_counter()
             context.run_samples(inputs, chunk.outputs)
-            self._sample_seconds = min(self._sample_seconds, (time.perf_counter() - start) / chunk.size)
+            self._executor.sample_seconds = (time.perf_counter() - start) / chunk.size
