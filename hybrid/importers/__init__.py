@@ -3,6 +3,7 @@
 import os
 import pathlib
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from hybrid.graph import Graph
 from tvm_ext.errors import Error
@@ -10,7 +11,7 @@ from tvm_ext.errors import Error
 Shapes = Mapping[str, Sequence[int]]
 
 
-def import_model(source: object, shapes: Shapes | None = None) -> Graph:
+def import_model(source: Any, shapes: Shapes | None = None) -> Graph:
     """The graph of an ONNX or TFLite file (a path or bytes), an `onnx.ModelProto` or a Relax `IRModule`.
 
     `shapes` gives the inputs' open sizes. A file's format is told by its content, not by its name.

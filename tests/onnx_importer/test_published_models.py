@@ -38,7 +38,7 @@ def agreeing(shared, compiled):
         for sample in samples:
             inputs = {info.name: array for info, array in zip(model.inputs, sample, strict=True)}
             results = model.run(inputs)
-            assert max(map(error, results, session.run(None, inputs))) < 1e-3
+            assert np.max(list(map(error, results, session.run(None, inputs)))) < 1e-3
             yield dict(zip((info.name for info in model.outputs), results, strict=True))
 
     return lambda *arguments: list(run(*arguments))

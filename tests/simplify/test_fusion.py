@@ -1,5 +1,6 @@
 """What is folded and recognised, and what must not be. ONNX Runtime judges every result."""
 
+import itertools
 import math
 
 import numpy as np
@@ -139,3 +140,15 @@ def test_large_max_pools_are_taken_from_smaller_ones():
     pools = " ".join(f"p{r} = MaxPool<kernel_shape={[2 * r + 1] * 2}, pads={[r] * 4}>(x)" for r in (2, 4, 6, 1))
     graph = checked(f"{pools} y = Concat<axis=1>(p1, p2, p4, p6)", {"x": (1, 2, 11, 9)}, tolerance=0)
     assert [node.op.kernel[0] for node in graph.nodes if hasattr(node.op, "kernel")] == [5, 5, 5, 3]
+
+
+def test_taps_that_only_meet_padding_are_dropped():
+    graph = checked("y = Conv<pads=[2, 2, 2, 2]>(x, w)", {"x": (1, 3, 2, 9)}, w=normal(4, 3, 5, 5))
+    assert graph.nodes[1].inputs[1].shape == (4, 3, 5, 3)
+
+
+@pytest.mark.parametrize(("size", "stride", "dilation"), list(itertools.product((1, 2, 3), repeat=3)))
+@pytest.mark.parametrize("pads", [[7, 3], [2, 9], [5, 5]])
+def test_dropping_taps_keeps_the_result(size, stride, dilation, pads):
+    body = f"y = Conv<pads={pads}, strides=[{stride}], dilations=[{dilation}]>(x, w)"
+    checked(body, {"x": (1, 2, size)}, w=normal(3, 2, 4))

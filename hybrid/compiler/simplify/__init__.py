@@ -24,6 +24,7 @@ from hybrid.compiler.simplify.reshape_sinking import sink_reshapes
 from hybrid.compiler.simplify.slices import merge_slices
 from hybrid.compiler.simplify.space_to_depth import fold_space_to_depth
 from hybrid.compiler.simplify.tables import tabulate
+from hybrid.compiler.simplify.tap_trimming import trim_taps
 from hybrid.graph import Graph
 
 _PASSES = (
@@ -41,6 +42,7 @@ _PASSES = (
     sink_reshapes,
     fold_affine,
     fold_pads,
+    trim_taps,
     cascade_pools,
     hoist_quantize,
     tabulate,

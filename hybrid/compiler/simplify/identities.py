@@ -1,6 +1,6 @@
 """Removes nodes that change nothing, and pairs that undo each other."""
 
-from hybrid.compiler.simplify.matching import float_kind, is_clipped, same_encoding, variable_and_constant
+from hybrid.compiler.simplify.matching import float_kind, is_clipped, same_encoding, values_of, variable_and_constant
 from hybrid.compiler.simplify.rewriting import Rewriter, graph_pass
 from hybrid.graph import Node, Tensor, ops
 
@@ -14,7 +14,7 @@ def remove_identities(edit: Rewriter, node: Node) -> Tensor | None:
         return x
     if (kind := float_kind(node)) in _NEUTRAL and (operands := variable_and_constant(node)):
         x, other = operands
-        return x if same_encoding(x, node.output) and (other.data == _NEUTRAL[kind]).all() else None
+        return x if same_encoding(x, node.output) and (values_of(other) == _NEUTRAL[kind]).all() else None
     earlier = edit.producer(x)
     if earlier is None:
         return None

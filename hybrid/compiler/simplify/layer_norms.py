@@ -1,8 +1,10 @@
 """Recognises a layer norm that is spelled out as means and products."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from hybrid.compiler.simplify.matching import float_kind, is_per_channel, scalar, variable_and_constant
+from hybrid.compiler.simplify.matching import float_kind, is_per_channel, scalar, values_of, variable_and_constant
 from hybrid.compiler.simplify.rewriting import Rewriter, graph_pass
 from hybrid.graph import Node, Tensor, constant, ops
 
@@ -14,7 +16,7 @@ _INVERSE_DEVIATION = [("rsqrt", "add"), ("reciprocal", "sqrt", "add")]
 def recognize_layer_norms(edit: Rewriter, node: Node) -> Tensor | None:
     kind = float_kind(node)
     if kind == "div":
-        return _as_pytorch(edit, node, *node.inputs, _DEVIATION)
+        return _as_pytorch(edit, node, node.inputs[0], node.inputs[1], _DEVIATION)
     for a, b in (node.inputs, node.inputs[::-1]) if kind in ("mul", "add") else ():
         found = _as_pytorch(edit, node, a, b, _INVERSE_DEVIATION) if kind == "mul" else _as_keras(edit, node, a, b)
         if found:
@@ -23,7 +25,7 @@ def recognize_layer_norms(edit: Rewriter, node: Node) -> Tensor | None:
 
 
 def _as_pytorch(
-    edit: Rewriter, node: Node, centered: Tensor, factor: Tensor, roots: list[tuple[str, ...]]
+    edit: Rewriter, node: Node, centered: Tensor, factor: Tensor, roots: Sequence[tuple[str, ...]]
 ) -> Tensor | None:
     """(x - mean) / deviation. Its scale and bias are folded in later."""
     steps = _statistics(edit, factor, roots)
@@ -42,7 +44,7 @@ def _as_keras(edit: Rewriter, node: Node, scaled: Tensor, offset: Tensor) -> Ten
     steps = _statistics(edit, scaling.inputs[0], _INVERSE_DEVIATION)
     if not steps or steps[0].inputs != (x,) or set(shift.inputs) != {steps[0].output, factor}:
         return None
-    return _emit(edit, node, steps, np.ravel(gamma.data), np.ravel(beta.data), [scaling, product, shift, difference])
+    return _emit(edit, node, steps, values_of(gamma), values_of(beta), [scaling, product, shift, difference])
 
 
 def _emit(
@@ -51,11 +53,13 @@ def _emit(
     x, guarded = steps[0].inputs[0], variable_and_constant(steps[4])
     if x.shape != node.output.shape or not guarded or (epsilon := scalar(guarded[1])) is None or not epsilon >= 0:
         return None
-    parameters = [constant(np.broadcast_to(values, x.shape[-1:]).astype(np.float32)) for values in (gamma, beta)]
+    parameters = [
+        constant(np.broadcast_to(values.ravel(), x.shape[-1:]).astype(np.float32)) for values in (gamma, beta)
+    ]
     return edit.replace(node, ops.LayerNorm(epsilon), [x, *parameters], steps + others)
 
 
-def _statistics(edit: Rewriter, root: Tensor, spellings: list[tuple[str, ...]]) -> list[Node] | None:
+def _statistics(edit: Rewriter, root: Tensor, spellings: Sequence[tuple[str, ...]]) -> list[Node] | None:
     """The nodes that lead to `root`: mean, centering, square, variance, the sum with epsilon, and a root of that."""
     roots = next(filter(None, (_chain(edit, root, kinds) for kinds in spellings)), None)
     guarded = roots and variable_and_constant(roots[0])

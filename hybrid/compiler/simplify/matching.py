@@ -1,9 +1,17 @@
 """Small questions that several passes ask about nodes and tensors."""
 
+import numpy as np
+
 from hybrid.graph import Node, Tensor, ops
 
 ELEMENTWISE = (ops.Unary, ops.Clip, ops.Cast, ops.Quantize, ops.Dequantize, ops.Table)
 """The operators that map each element of their first operand on its own."""
+
+
+def values_of(tensor: Tensor) -> np.ndarray:
+    """Of a tensor that is known to be constant."""
+    assert tensor.data is not None
+    return tensor.data
 
 
 def scalar(tensor: Tensor) -> float | None:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from hybrid.compiler.simplify.matching import values_of
 from hybrid.graph import Quantization, Tensor, constant
 from hybrid.graph.operators import Pair
 from hybrid.importers.builder import Dequantized
@@ -27,7 +28,9 @@ def weights_and_bias(x: Tensor, weights: Tensor, bias: Tensor) -> tuple[Tensor, 
     if weights.scales.size > 1 and (weights.scales != scales).any():
         return None
     # A dead channel has such faint weights that its bias fills int32. Beside that bias, their last bits are nothing.
-    excess = np.abs(bias.data).reshape(scales.shape) / (x.quantization.scale * scales.astype(np.float64)) / _ROOMY_BIAS
+    excess = (
+        np.abs(values_of(bias)).reshape(scales.shape) / (x.quantization.scale * scales.astype(np.float64)) / _ROOMY_BIAS
+    )
     scales = (scales * np.exp2(np.ceil(np.log2(np.maximum(excess, 1))))).astype(np.float32)
     if (encoded := _encoded(weights, scales, "int8")) is None:
         return None

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from hybrid.compiler.simplify.matching import same_encoding
 from hybrid.compiler.simplify.rewriting import Rewriter, graph_pass
+from hybrid.compiler.simplify.views import identity
 from hybrid.graph import Node, Tensor, ops
 from hybrid.importers.builder import permuted, rearranged
 
@@ -21,9 +22,9 @@ def fold_space_to_depth(edit: Rewriter, node: Node) -> Tensor | None:
     if not isinstance(op, ops.Conv) or op.groups != 1 or op.dilations != (1, 1):
         return None
     x, weights, bias = node.inputs
-    concat, axes = edit.sole_producer(x), (0, 1, 2, 3)
+    concat, axes = edit.sole_producer(x), identity(4)
     if concat and isinstance(concat.op, ops.Transpose):
-        concat, axes = edit.sole_producer(concat.inputs[0]), concat.op.axes
+        axes, concat = concat.op.axes, edit.sole_producer(concat.inputs[0])
     if not concat or concat.op != ops.Concat(axes[3]) or not (found := _phases(edit, concat, axes)):
         return None
     image, phases = found

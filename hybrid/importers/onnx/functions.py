@@ -1,6 +1,7 @@
 """Operators that are defined by other operators: a model's own functions, and ONNX's function bodies."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import onnx
 
@@ -12,8 +13,9 @@ _NOT_BY_BODY = {"Bernoulli", "Softplus", "ReduceLogSumExp", "Range"}
 
 
 def standard_body(
-    schema: onnx.defs.OpSchema, node: onnx.NodeProto, operands: Sequence[Tensor | None], opset: int
+    schema: Any, node: onnx.NodeProto, operands: Sequence[Tensor | None], opset: int
 ) -> onnx.FunctionProto | None:
+    """`schema` is an `OpSchema`, whose type stub lacks its functions."""
     if schema.name in _NOT_BY_BODY:
         return None
     if schema.has_function:

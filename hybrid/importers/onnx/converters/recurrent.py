@@ -141,11 +141,11 @@ def _unrolled(
 ) -> list[Tensor]:
     build, steps = node.build, x.shape[0]
     expect(steps <= _MAX_UNROLLED_STEPS)
-    cell = {"RNN": _rnn_cell, "GRU": _gru_cell, "LSTM": _lstm_cell}[node.op_type]
+    cells: dict[str, Callable[..., list[Tensor]]] = {"RNN": _rnn_cell, "GRU": _gru_cell, "LSTM": _lstm_cell}
     projected = build.binary("add", build.matmul(x, direction.weights), direction.input_bias)
     zero, outputs = constant(np.zeros((), np.float32)), {}
     for step in range(steps)[:: -1 if direction.backwards else 1]:
-        new = cell(node, direction, build.pick(projected, 0, step), *state)
+        new = cells[node.op_type](node, direction, build.pick(projected, 0, step), *state)
         if lengths is None:
             state, outputs[step] = new, new[0]
         else:

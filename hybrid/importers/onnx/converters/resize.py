@@ -1,12 +1,14 @@
 """Nearest and linear resizing, as the source coordinates that each result reads."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from hybrid.graph import Tensor, constant, ops
 from hybrid.importers.onnx.converters.images import from_image, to_image
 from hybrid.importers.onnx.source_node import SourceNode, Unusual, converts, demand, expect
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -59,6 +61,7 @@ def source_coordinates(node: SourceNode, before: int, after: int, exact_scale: f
     """Where along an axis of size `before` each of `after` results lies, which may be outside it."""
     # In float32, as ONNX Runtime has it: the last bit decides which neighbour is nearest.
     index, scale = np.arange(after, dtype=np.float32), np.float32(exact_scale)
+    read: np.ndarray
     match node.get("coordinate_transformation_mode", "asymmetric"):
         case "half_pixel" | "pytorch_half_pixel" | "half_pixel_symmetric" | "asymmetric" if scale == 1:
             read = index
