@@ -30,7 +30,7 @@ _statuses: contextvars.ContextVar[list[Status]] = contextvars.ContextVar("status
 """Where a built-in callback leaves its status for the Python callback that wraps it."""
 
 
-def conversions(direction: Direction, ports: Sequence[Port], rounding: conversion.Rounding) -> list[bytes | None]:
+def conversion_graphs(direction: Direction, ports: Sequence[Port], rounding: conversion.Rounding) -> list[bytes | None]:
     """For each port, the encoded graph that converts it, or None if it is only copied."""
 
     def encoded(port: Port) -> bytes:

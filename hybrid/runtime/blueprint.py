@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hybrid.accelerator import boundary
-from hybrid.accelerator.boundary import Boundary, Direction
+from hybrid.accelerator.boundary import Boundary, Direction, conversion_graphs
+from hybrid.accelerator.conversion import Rounding
 from hybrid.accelerator.device import Buffer, CallbackTable
 from hybrid.accelerator.loaded_layer import LoadedLayer
 from hybrid.archive.container import LIBRARY
 from hybrid.archive.contents import Contents, OpaqueLayer
+from hybrid.archive.driver_error import DriverError
 from hybrid.archive.layer_binary import Port, ports
 from hybrid.archive.layer_metadata import MLIP
 from hybrid.graph import Tensor
 from hybrid.graph.network import Layer
 from hybrid.lowering.programs import Program, load_programs
 from tvm_ext.cpus import Cpu
-from tvm_ext.errors import Error
 from tvm_ext.formats.graph_json import COPY, NOP, Entry
 from tvm_ext.native.memory import ALIGNMENT, aligned
 
@@ -57,24 +57,17 @@ def open_blueprint(
         undo.callback(callbacks.io_free, layer.name)
     library = _open_library(contents)
 
-    sides = [side for layer in accelerated for side in _sides(contents, layer)]
-    conversions = list(dict.fromkeys(graph for side in sides for graph in side.conversions if graph))
-    graphs = [*contents.programs.values(), *conversions]
-    built = load_programs(graphs, cpu)
-    converting: dict[bytes | None, Program] = dict(zip(conversions, built[len(contents.programs) :], strict=True))
-    boundaries = [
-        Boundary(side.layer_name, side.direction, side.ports, tuple(map(converting.get, side.conversions)))
-        for side in sides
-    ]
-    loaded = {
-        layer.name: LoadedLayer(**vars(contents.describe(layer)), index=indices[layer.name], boundaries=pair)
-        for layer, pair in zip(accelerated, zip(boundaries[::2], boundaries[1::2], strict=True), strict=True)
-    }
-    scratch = callbacks.malloc(
-        "scratch", max((program.memory_bytes(threads) for program in built), default=0), ALIGNMENT
-    )
+    sides = {layer.name: _sides(contents, layer) for layer in accelerated}
+    programs, conversions = _build(contents, [side for pair in sides.values() for side in pair], cpu)
+    loaded = {}
+    for layer in accelerated:
+        inputs, outputs = (side.boundary(conversions) for side in sides[layer.name])
+        described = vars(contents.describe(layer))
+        loaded[layer.name] = LoadedLayer(**described, index=indices[layer.name], boundaries=(inputs, outputs))
+
+    needs = [program.memory_bytes(threads) for program in (*programs.values(), *conversions.values())]
+    scratch = callbacks.malloc("scratch", max(needs, default=0), ALIGNMENT)
     undo.callback(callbacks.free, "scratch")
-    programs = dict(zip(contents.programs, built, strict=False))
     return Blueprint(contents, programs, loaded, qbuffers, scratch, library, _constants(contents))
 
 
@@ -85,20 +78,30 @@ class _Side:
     layer_name: str
     direction: Direction
     ports: tuple[Port, ...]
-    conversions: list[bytes | None]
+    graphs: list[bytes | None]
+
+    def boundary(self, conversions: Mapping[bytes, Program]) -> Boundary:
+        programs = tuple(conversions[graph] if graph else None for graph in self.graphs)
+        return Boundary(self.layer_name, self.direction, self.ports, programs)
 
 
 def _sides(contents: Contents, layer: Layer) -> list[_Side]:
-    marvells = contents.binaries[layer.name].metadata.architecture == MLIP
+    rounding: Rounding = "driver" if contents.binaries[layer.name].metadata.architecture == MLIP else "driver_full"
     both = ports(layer.inputs, layer.graph.inputs), ports(layer.outputs, layer.graph.outputs)
     try:
         return [
-            _Side(layer.name, way, side, boundary.conversions(way, side, "driver" if marvells else "driver_full"))
-            for way, side in zip(_DIRECTIONS, both, strict=True)
+            _Side(layer.name, direction, side, conversion_graphs(direction, side, rounding))
+            for direction, side in zip(_DIRECTIONS, both, strict=True)
         ]
-    except Error as error:
-        error.add_note(f"The tensor is one of layer '{layer.name}'.")
-        raise
+    except DriverError as error:
+        raise DriverError(error.errno, f"Layer '{layer.name}': {error}") from error
+
+
+def _build(contents: Contents, sides: list[_Side], cpu: Cpu) -> tuple[dict[str, Program], dict[bytes, Program]]:
+    """The layers' programs by name, and the conversions by graph. One build lets them all share kernels."""
+    graphs = list(dict.fromkeys(graph for side in sides for graph in side.graphs if graph))
+    built = iter(load_programs([*contents.programs.values(), *graphs], cpu))
+    return {name: next(built) for name in contents.programs}, {graph: next(built) for graph in graphs}
 
 
 def _open_library(contents: Contents) -> "LegacyLibrary | None":
