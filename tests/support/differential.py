@@ -97,7 +97,7 @@ def fault(case):
 
 
 def _mismatch(case):
-    graph = _observable(case.graph)
+    graph = observable(case.graph)
     build = lower([graph], case.cpu)
     image, previous = link_build(build), None
     for at_end, threads in ((True, case.threads), (False, 1)):
@@ -119,7 +119,7 @@ def _mismatch(case):
     return None
 
 
-def _observable(graph):
+def observable(graph):
     """The graph with the computed float operands of steep operators as further outputs."""
     made = graph.producers()
     steep = [node for node in graph.nodes if operator_name(node.op) in _STEEP and not _rounds_only(node)]
