@@ -168,7 +168,7 @@ class _Error:
             difference, signal = np.where(finite, difference, 0), energy(expected[finite])
         self._signal += signal
         self._noise += energy(difference)
-        self.largest = float(np.max([self.largest, difference.max(initial=0), -difference.min(initial=0)]))
+        self.largest = float(np.abs([self.largest, difference.max(initial=0), difference.min(initial=0)]).max())
 
     @property
     def relative(self) -> float:

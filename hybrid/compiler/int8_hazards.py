@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from hybrid.compiler import int8
-from hybrid.compiler.rules import WEIGHTED, operator_name
+from hybrid.compiler.rules import HEAVY, WEIGHTED, operator_name
 from hybrid.compiler.statistics import Summary, energy
 from hybrid.graph import Graph, Node, Tensor, ops
 
@@ -14,7 +14,7 @@ FEWEST_STEPS = 8
 FEWEST_STEPS_OF_A_PART = 16
 """What each operand of a concat, and the result of a slice, must span."""
 MOST_NOISE = 0.1
-"""The relative error that the rounding of its operand may cause in a convolution or a dense layer."""
+"""The relative error that the rounding of an operand may cause in a convolution or a matrix product."""
 _ENOUGH_ROWS = 16
 _LARGEST_SUM = 2**31 - 1
 
@@ -42,12 +42,13 @@ def losses(graph: Graph, ranges: int8.Ranges) -> dict[Node, str]:
         if loss := _loss_within(tensor, ranges):
             fragile[tensor] = loss
     for node in filter(int8.has_form, graph.nodes):
-        if (noise := _noise(node, ranges)) > MOST_NOISE:
-            x, producer = node.inputs[0], ranges.links.producers.get(node.inputs[0])
-            cause = f"rounding {label(x)} to int8 would change the results of {node.name!r} by {noise:.0%}"
-            # An activation hands on the rounding of its operand, whose steps are as coarse.
-            for tensor in (x, *(producer.inputs if producer and isinstance(producer.op, ops.Unary | ops.Clip) else ())):
-                fragile.setdefault(tensor, cause)
+        for x, noise in _noises(node, ranges).items():
+            if noise > MOST_NOISE:
+                cause = f"rounding {label(x)} to int8 would change the results of {node.name!r} by {noise:.0%}"
+                # An activation hands on the rounding of its operand, whose steps are as coarse.
+                producer = ranges.links.producers.get(x)
+                before = producer.inputs if producer and isinstance(producer.op, ops.Unary | ops.Clip) else ()
+                fragile |= {tensor: cause for tensor in (x, *before) if tensor not in fragile}
         for whole, part in _shared_scales(node):
             steps = _steps(_width(ranges, part), _width(ranges, whole))
             if 0 < steps < FEWEST_STEPS_OF_A_PART:
@@ -104,15 +105,24 @@ def _loss_within(tensor: Tensor, ranges: int8.Ranges) -> str | None:
     return None
 
 
-def _noise(node: Node, ranges: int8.Ranges) -> float:
-    """Large if weights amplify channels that have few steps, or if the result is a small difference of large values."""
-    if not isinstance(node.op, WEIGHTED) or not (result := ranges.summary(node.output)).energy:
-        return 0.0
-    weights = np.asarray(node.inputs[1].data, np.float32)[np.maximum(-result.lows, result.highs) > 0]
+def _noises(node: Node, ranges: int8.Ranges) -> dict[Tensor, float]:
+    """The relative error that rounding each operand causes in a product.
+
+    It is large if weights amplify channels that have few steps, or if the result is a small difference of large values.
+    """
+    if not isinstance(node.op, HEAVY) or not (result := ranges.summary(node.output)).energy:
+        return {}
+    if isinstance(node.op, ops.MatMul):
+        a, b = node.inputs
+        terms = a.shape[-1]
+        gains = {a: terms * ranges.summary(b).mean_square, b: terms * ranges.summary(a).mean_square}
+    else:
+        weights = np.asarray(node.inputs[1].data, np.float32)
+        live = weights[np.maximum(-result.lows, result.highs) > 0]
+        taps_used = 1 / math.prod(node.op.strides) if isinstance(node.op, ops.ConvTranspose) else 1
+        gains = {node.inputs[0]: taps_used * energy(live) / len(weights)}
     # A rounding error is uniform over one step.
-    variance = (_width(ranges, node.inputs[0]) / int8.STEPS) ** 2 / 12
-    taps_used = 1 / math.prod(node.op.strides) if isinstance(node.op, ops.ConvTranspose) else 1
-    return math.sqrt(variance * energy(weights) * taps_used * result.rows / result.energy)
+    return {x: _width(ranges, x) / int8.STEPS * math.sqrt(gain / 12 / result.mean_square) for x, gain in gains.items()}
 
 
 def _largest_sum(node: Node, ranges: int8.Ranges) -> float:

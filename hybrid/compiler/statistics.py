@@ -90,6 +90,10 @@ class Summary:
         return max(self.below.ranked(0), self.above.ranked(0))
 
     @property
+    def mean_square(self) -> float:
+        return self.energy / max(self.rows * len(self.sums), 1)
+
+    @property
     def typical_peak(self) -> float:
         """The largest magnitude in the median sample."""
         return max(peaks.ranked(peaks.count // 2) for peaks in (self.below, self.above))

@@ -6,8 +6,10 @@ import pytest
 import hybrid
 from hybrid import demo
 from hybrid.compiler import compile_network
+from hybrid.compiler.calibration import calibrate
 from hybrid.compiler.layers import joined
-from hybrid.graph import interpreter
+from hybrid.compiler.tracing import Tracer
+from hybrid.graph import Graph, Node, State, Tensor, interpreter, ops
 from hybrid.graph.serialization import encode
 from tests.support.nets import Net, interpreted, placed
 from tests.support.random_graphs import random_graph
@@ -173,6 +175,27 @@ def test_a_small_difference_of_large_values_is_left_in_float():
     assert (
         "rounding 'x' to int8 would change the results of 'difference'" in placed(in_int8(net, x))["difference"].reason
     )
+
+
+def test_a_score_may_be_higher_than_any_in_calibration():
+    net = Net(1, 4, 6, 6)
+    net.op("Sigmoid", net.conv("x", weights=np.reshape([[7, -7, 0, 0]], (1, 4, 1, 1)), bias=[0]))
+    x = net.samples()
+    x[:, 0] = np.minimum(x[:, 0], x[:, 1] + 0.1)
+    high = x[:1, [1, 0, 2, 3]]
+    assert error(net, in_int8(net, x, rules="extended"), high) < 0.02
+
+
+def test_a_stateful_model_is_calibrated_as_a_stream():
+    x, total, result = (Tensor(name, (1, 1), "float32") for name in ("x", "total", "result"))
+    add = Node(ops.Binary("add"), (x, total), (result,), ("add",))
+    graph = Graph((x, total), (result, result), (add,), state=(State(np.zeros((1, 1), np.float32)),))
+    assert calibrate(graph, np.ones((5, 1), np.float32))[result].peak == 5
+
+
+def test_generated_code_takes_over_and_shows_the_same_tensors():
+    graph, inputs = random_graph(2, "int8", ["conv", "max_pool"], nodes=3)
+    np.testing.assert_equal(dict(Tracer(graph, runs=10**9).trace(inputs)), dict(Tracer(graph, runs=1).trace(inputs)))
 
 
 def test_a_clip_is_free_in_int8():

@@ -7,7 +7,7 @@ import pytest
 from hybrid.compiler import compile_network
 from hybrid.compiler.regions import find_regions, schedule
 from hybrid.graph import Graph, Node, Tensor, constant, interpreter, ops
-from tests.support.nets import Net, interpreted, placed, relative_error
+from tests.support.nets import Net, interpreted, placed, relative_error, residual_chain
 from tests.support.random_graphs import random_graph
 
 
@@ -190,14 +190,6 @@ def calls_made(function, *arguments):
 def test_finding_regions_takes_work_in_proportion_to_the_graph(reach):
     small, large = (calls_made(find_regions, *random_dag(0, count, reach)) for count in (500, 5000))
     assert large < 14 * small
-
-
-def residual_chain(nodes):
-    net, x = Net(1, 2, 2, 2), "x"
-    while len(net.nodes) < nodes:
-        a = net.op("Relu", net.conv(x, 2, kernel=1))
-        x = net.op("Add", net.op("Tanh", net.conv(a, 2, kernel=1)), a)
-    return net.model()
 
 
 def test_compiling_takes_work_in_proportion_to_the_graph():

@@ -4,6 +4,7 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
+from hybrid.analysis.work import multiply_adds
 from hybrid.compiler.layers import joined
 from hybrid.graph import interpreter, validation
 
@@ -65,6 +66,14 @@ class Net:
         return onnxruntime.InferenceSession(self.model(*outputs).SerializeToString(), options).run(None, {"x": x})
 
 
+def residual_chain(nodes):
+    net, x = Net(1, 2, 2, 2), "x"
+    while len(net.nodes) < nodes:
+        a = net.op("Relu", net.conv(x, 2, kernel=1))
+        x = net.op("Add", net.op("Tanh", net.conv(a, 2, kernel=1)), a)
+    return net.model()
+
+
 def relative_error(actual, expected):
     """The largest difference, divided by the largest expected magnitude or by 1."""
     return np.abs(actual - expected).max() / max(1, np.abs(expected).max())
@@ -75,6 +84,11 @@ def interpreted(network, *inputs):
     graph = joined(network)
     validation.check(graph)
     return interpreter.run(graph, inputs)
+
+
+def int8_share(model):
+    nodes = [node for layer in model.network.layers for node in layer.graph.nodes]
+    return sum(multiply_adds(node) for node in nodes if node.precision == "int8") / sum(map(multiply_adds, nodes))
 
 
 def placed(network):
