@@ -33,6 +33,11 @@ def samples():
         "a, k, o = DynamicQuantizeLinear(x) c = ConvInteger(a, q, o, z) f = Cast<to=1>(c) m = Mul(k, s) y = Mul(f, m)",
     ):
         yield model_of(body, image, w=normal(2, 2, 3, 3), **scales)
+    branches = "then_branch = a () => (t) { t = Relu(x) }, else_branch = b () => (e) { e = Neg(x) }"
+    yield model_of(f"m = ReduceMax<keepdims=0>(x) c = Less(m, s) y = If<{branches}>(c)", image, s=0.5)
+    step = "step (int64 i, bool go, float[1, 2, 6, 6] v) => (on, w) { on = Identity(go) w = Tanh(v) }"
+    yield model_of(f"y = Loop<body = {step}>(n, t, x)", image, n=3, t=True)
+    yield model_of("s = SplitToSequence<axis=1>(x) y = SequenceAt(s, i)", image, i=1)
     for op_type, width in (("LSTM", 8), ("GRU", 6)):
         weights = {"w": normal(1, width, 3), "r": normal(1, width, 2)}
         yield model_of(f"y, h = {op_type}<hidden_size=2>(x, w, r)", {"x": (3, 1, 3)}, **weights)

@@ -35,6 +35,21 @@ def test_external_weights_are_found_beside_the_model(tmp_path):
         import_model(path)
 
 
+def test_a_model_and_its_weights_may_be_links_into_one_folder(tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir()
+    onnx.save(dense(), blobs / "model.onnx", save_as_external_data=True, location="weights.bin")
+    snapshot.mkdir()
+    for digest, name in enumerate(("model.onnx", "weights.bin")):
+        (snapshot / name).symlink_to((blobs / name).rename(blobs / str(digest)))
+    assert (simplify(import_model(snapshot / "model.onnx")).nodes[0].inputs[1].data == normal(4, 300).T).all()
+
+    (snapshot / "weights.bin").unlink()
+    (snapshot / "weights.bin").symlink_to((blobs / "1").rename(tmp_path / "elsewhere"))
+    with pytest.raises(hybrid.Error, match="external weights"):
+        import_model(snapshot / "model.onnx")
+
+
 def test_external_weights_cannot_come_from_outside_the_folder(tmp_path):
     onnx.save(dense(), tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin")
     model = onnx.load(tmp_path / "model.onnx", load_external_data=False)

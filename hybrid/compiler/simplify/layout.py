@@ -144,7 +144,7 @@ class _Layout:
         operands = [t for t in (node.inputs if isinstance(op, _BROADCASTING) else node.inputs[:1]) if t.data is None]
         orders = dict.fromkeys(self._view(tensor).order for tensor in operands if len(tensor.shape) == rank)
         if isinstance(op, _ALONG_LAST_AXIS):
-            orders = {order: None for order in orders if order[-1] == rank - 1}
+            orders = {order: None for order in orders if order[-1] == rank - 1 and not self._cost(operands[0], order)}
         plain = identity(rank)
         if set(orders) <= {plain}:
             return None

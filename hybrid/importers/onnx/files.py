@@ -21,10 +21,22 @@ def parse(raw: bytes, path: pathlib.Path | None) -> onnx.ModelProto:
         raise Error(f"{path or 'The data'} is not an ONNX or TFLite model: {_likely_cause(raw)}.")
     if path:
         try:
+            _load_linked_weights(model, path)
             onnx.load_external_data_for_model(model, str(path.parent))
-        except (OSError, ValueError, TypeError, onnx.checker.ValidationError) as error:
+        except (OSError, RuntimeError, ValueError, TypeError, onnx.checker.ValidationError) as error:
             raise Error(f"Cannot read the external weights of {path}: {error}") from error
     return model
+
+
+def _load_linked_weights(model: onnx.ModelProto, path: pathlib.Path) -> None:
+    """ONNX follows no links. In Hugging Face's cache, a model and its weights are both links into one folder."""
+    folder = path.resolve().parent
+    for tensor in model.graph.initializer:
+        for entry in tensor.external_data:
+            if entry.key == "location" and (target := (path.parent / entry.value).resolve()).parent == folder:
+                entry.value = target.name
+                onnx.external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+                break
 
 
 def _likely_cause(raw: bytes) -> str:

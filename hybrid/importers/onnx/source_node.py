@@ -119,10 +119,6 @@ class SourceNode:
             raise Unusual
         return result
 
-    def wants(self, position: int) -> bool:
-        """Whether an optional result is asked for."""
-        return position < len(self.proto.output) and bool(self.proto.output[position])
-
     def get(self, name: str, default: Any = None) -> Any:
         """An attribute, or else the schema's default. Many became operands in later opsets; those must be constant."""
         self.unread.discard(name)
