@@ -51,6 +51,8 @@ CASES = {
     "reduction by rows": ("Einsum", [floats(3, 7), floats(7, 19)], {"equation": "ij,jk->ik"}),
     "libm": ("Sin", [100 * floats(37)]),
     "bools": ("IsInf", [np.array([1, np.inf, -np.inf], np.float32)], {"detect_negative": 0}),
+    "cubes": ("LpPool", [floats(1, 2, 9)], {"kernel_shape": [2], "p": 3}),
+    "doubles": ("Gather", [random.random((2, 5, 3)), np.array([[4, -2]])], {"axis": -2}),
     "negative indices": ("GatherElements", [floats(3, 4), np.array([[-1, 0], [-4, 3]])], {"axis": 1}),
     "batched rows": ("GatherND", [floats(2, 3, 4), np.array([[[1], [-3]], [[2], [0]]])], {"batch_dims": 1}),
     "repeated targets": ("ScatterND", [floats(4, 3), np.array([[1], [-3]]), floats(2, 3)], {"reduction": "add"}),
@@ -66,12 +68,12 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_results_equal_onnx_runtimes(case):
+def test_results_equal_onnx_runtimes_and_tvm_prints_nothing(case, capfd):
     node, arrays = node_of(*case)
     session = onnxruntime.InferenceSession(node.op.model)
     expected = session.run(None, {info.name: x for info, x in zip(session.get_inputs(), arrays, strict=True)})
     results, status = run(node, arrays)
-    assert status == 0
+    assert (status, *capfd.readouterr()) == (0, "", "")
     for result, value in zip(results, expected, strict=True):
         np.testing.assert_allclose(result, value, rtol=1e-5, atol=1e-5, strict=True)
 

@@ -76,8 +76,6 @@ class _Guards:
         if name.endswith(".if_then_else"):
             condition, then, otherwise = call.args
             return tirx.if_then_else(*self._cases(condition, then, otherwise, mutator))
-        if name.endswith(".pow"):  # TVM's own lowering prints advice
-            return tirx.call_llvm_pure_intrin(call.ty.dtype, "llvm.pow", *map(mutator.mutate, call.args))
         return mutator.default_mutate(call)
 
     def load(self, load: tvm.ir.TensorLoad, mutator: tvm_ffi.StructuralMutator) -> Expr:

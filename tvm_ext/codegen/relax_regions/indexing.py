@@ -23,6 +23,14 @@ _REDUCTIONS: dict[bytes, Callable[[Expr, Expr], Expr]] = {
 }
 
 
+def gather(data: Buffer, indices: Buffer, result: Buffer, *, axis: int = 0) -> tirx.Stmt:
+    start = axis % len(data.shape)
+    end = start + len(indices.shape)
+    return fill(
+        result, lambda i: at(data, [*i[:start], _wrapped(at(indices, i[start:end]), data.shape[start]), *i[end:]])
+    )
+
+
 def gather_elements(data: Buffer, indices: Buffer, result: Buffer, *, axis: int = 0) -> tirx.Stmt:
     return fill(result, lambda i: at(data, replaced(i, axis, _wrapped(at(indices, i), data.shape[axis]))))
 

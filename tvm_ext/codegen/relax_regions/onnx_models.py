@@ -26,6 +26,7 @@ _OWN_LOOPS: dict[str, Callable[..., tirx.Stmt]] = {
     "CumProd": functools.partial(indexing.cumulative_by_operand, b"mul"),
     "CumSum": functools.partial(indexing.cumulative_by_operand, b"add"),
     "Expm1": elementwise.expm1,
+    "Gather": indexing.gather,
     "GatherElements": indexing.gather_elements,
     "GatherND": indexing.gather_nd,
     "IsInf": elementwise.is_inf,

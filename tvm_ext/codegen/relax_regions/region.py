@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 import tvm
-from tvm import relax
+from tvm import relax, topi
 
 from tvm_ext.codegen import objects
 from tvm_ext.codegen.relax_regions.steps import lower_step, size_bytes
@@ -31,7 +31,7 @@ def compile_region(module: tvm.IRModule, results: Signature, cpu: Cpu, symbol: s
         module = tvm.transform.Sequential(
             [
                 relax.transform.DecomposeOpsForInference(),
-                relax.transform.LegalizeOps(),
+                relax.transform.LegalizeOps({"relax.power": _power}),
                 relax.transform.AnnotateTIROpPattern(),
                 relax.transform.FuseOps(),
                 relax.transform.FuseTIR(),
@@ -43,6 +43,14 @@ def compile_region(module: tvm.IRModule, results: Signature, cpu: Cpu, symbol: s
     if entry.steps:
         code.append(objects.object_bytes(tvm.get_global_func("target.build.llvm")(tvm.IRModule(entry.steps), target)))
     return Region(tuple(code), entry.workspace_bytes)
+
+
+def _power(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr:
+    """TVM prints advice when it sees a constant exponent of 3 or more, so such a one stays a tensor."""
+    exponent = call.args[1]
+    if isinstance(exponent, tvm.ir.GenericConst) and (exponent.value.numpy() >= 3).any():
+        return builder.call_te(topi.power, *call.args)
+    return call.op.get_attr("FLegalize")(builder, call)
 
 
 class _Entry:
