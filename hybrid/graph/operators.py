@@ -5,6 +5,9 @@ with a `Quantization`, in TFLite Micro's arithmetic; an operator is quantized in
 or in none, unless it says otherwise. An operator that says nothing of quantized values does not take them.
 """
 
+# msgspec passes `frozen` on to subclasses, which mypy does not know.
+# mypy: disable-error-code="misc"
+
 from typing import Literal
 
 import msgspec

@@ -10,8 +10,6 @@ from hybrid.lowering import conversions, quantized_elementwise
 from hybrid.lowering.terms import Codes, Term
 from tvm_ext.codegen.isa import InstructionSet
 
-OPERATORS = (ops.Binary, ops.Unary, ops.Clip, ops.Table, ops.Quantize, ops.Dequantize, ops.Cast, ops.Where)
-
 
 def term_of(isa: InstructionSet, node: Node, operands: Sequence[Term]) -> Term | Codes:
     """Quantized `Unary` and `Table` have none: they are looked up as the result is stored."""
@@ -37,11 +35,12 @@ def term_of(isa: InstructionSet, node: Node, operands: Sequence[Term]) -> Term |
 
 def clamped(node: Node, term: Term) -> Term:
     """A result that is not quantized, within its operator's bounds."""
-    bounds = [node.op.low, node.op.high] if isinstance(node.op, ops.Clipping) else [None, None]
-    if not term.is_float and node.output.dtype != "bool":
-        limits = np.iinfo(node.output.dtype)
-        bounds = [None if bound is None else int(min(max(bound, limits.min), limits.max)) for bound in bounds]
-    return term.clamp(*bounds)
+    if not isinstance(node.op, ops.Clipping) or node.output.dtype == "bool":
+        return term
+    if term.is_float:
+        return term.clamp(node.op.low, node.op.high)
+    limits, bounds = np.iinfo(node.output.dtype), (node.op.low, node.op.high)
+    return term.clamp(*(None if bound is None else int(min(max(bound, limits.min), limits.max)) for bound in bounds))
 
 
 def quotient(a: Term, b: Term) -> Term:

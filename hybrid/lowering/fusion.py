@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hybrid.graph import Graph, Node, Tensor, ops
+from hybrid.graph.byte_functions import ELEMENTWISE
 from hybrid.lowering import elementwise
 from hybrid.lowering.schedule import Schedule, code_shift
 from hybrid.lowering.terms import Codes, Epilogue, Term
@@ -65,7 +66,7 @@ def fuse(graph: Graph, takes_tail: Callable[[Node], bool]) -> list[Group]:
     owners: dict[Node, Group] = {}
     groups = []
     for node in reversed(graph.nodes):
-        is_elementwise = isinstance(node.op, elementwise.OPERATORS)
+        is_elementwise = isinstance(node.op, ELEMENTWISE)
         users = readers.get(node.output, [])
         group = owners[users[0]] if users and node.output not in outputs else None
         joins = (

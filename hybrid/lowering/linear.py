@@ -122,7 +122,7 @@ def _convolve(
 ) -> None:
     label, outputs = f"{window.kernel[0]}x{window.kernel[1]} {precision}", len(filters.weights)
     for axis in (0, 1):
-        source, filters, window = _skip_unread(source, filters, window, axis, epilogue.shape[1 + axis])
+        source, window = _skip_unread(source, window, axis, epilogue.shape[1 + axis])
     if window.kernel[0] == source.view.shape[1] == epilogue.shape[1] == 1 and not window.padding[0]:
         # Images of one row become the rows of one image, so that a tile can span several.
         source, epilogue = source.map(_batch_as_rows), epilogue.map(_batch_as_rows)
@@ -160,17 +160,9 @@ def _batch_as_rows(view: View) -> View:
     return view.transpose((1, 0, 2, 3))
 
 
-def _skip_unread(
-    source: Source, filters: Filters, window: Window, axis: int, outputs: int
-) -> tuple[Source, Filters, Window]:
-    """Drops the taps that see nothing but padding. If one is left, a stride becomes a view of the pixels it reads."""
-    size, (kernel, stride, gap, before) = source.view.shape[1 + axis], window.along(axis)
-    first, stop = max(0, ceil_div(before - (outputs - 1) * stride, gap)), min(kernel, ceil_div(before + size, gap))
-    if first < stop and first * gap <= before:
-        filters = dataclasses.replace(
-            filters, weights=filters.weights[(slice(None),) * (1 + axis) + (slice(first, stop),)]
-        )
-        kernel, before = stop - first, before - first * gap
-    if kernel == 1 and not before and (outputs - 1) * stride < size:
-        source, stride = source.map(lambda view: view.slice(1 + axis, 0, outputs, stride)), 1
-    return source, filters, window.changed(axis, kernel, stride, gap if kernel > 1 else 1, before)
+def _skip_unread(source: Source, window: Window, axis: int, outputs: int) -> tuple[Source, Window]:
+    """Along an axis with one tap, a stride becomes a view of the pixels that are read."""
+    kernel, stride, _, before = window.along(axis)
+    if kernel > 1 or window.is_padded(axis, outputs, source.view.shape[1 + axis]):
+        return source, window
+    return source.map(lambda view: view.slice(1 + axis, 0, outputs, stride)), window.changed(axis, 1, 1, 1, before)

@@ -25,7 +25,7 @@ def matmul(schedule: Schedule, group: Group) -> None:
     left, right = (source_of(schedule, tensor) for tensor in node.inputs)
     if node.output.quantization:
         arithmetic, weights = Arithmetic.WORDS, _pair_rows(schedule, right)
-        multiplier = fixed_point.mul_multiplier(*node.inputs, node.output)
+        multiplier = fixed_point.mul_multiplier(node.inputs[0], node.inputs[1], node.output)
         epilogue = group.epilogue(schedule, requantizer(isa, node, multiplier)(Term.root("int32")))
     else:
         arithmetic, weights, epilogue = Arithmetic.FLOATS, right.view, group.epilogue(schedule, Term.root("float32"))

@@ -37,7 +37,7 @@ def binary(isa: InstructionSet, node: Node, operands: Sequence[Term]) -> Codes:
         multiplier = fixed_point.mul_multiplier(left, right, node.output)
         return requantizer(isa, node, multiplier, (-(255**2), 255**2))(a * b)
     if plane := _fit_plane(node):
-        return Codes(functools.partial(plane.term, *operands), *code_range(node))
+        return Codes(functools.partial(plane.term, operands[0], operands[1]), *code_range(node))
     of_a, of_b, of_sum = fixed_point.add_multipliers(left, right, node.output)
     a, b = rescale(a << fixed_point.ADD_LEFT_SHIFT, *of_a), rescale(b << fixed_point.ADD_LEFT_SHIFT, *of_b)
     return requantizer(isa, node, of_sum)(a + b if kind == "add" else a - b)

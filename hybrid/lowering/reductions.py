@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import partial
 
 import numpy as np
 
@@ -69,7 +70,7 @@ def reduce(schedule: Schedule, group: Group) -> None:
         _pool(schedule, image, Window((count // columns, columns)), combination, epilogue, op.kind)
         return
     along, epilogue = _along_rows(schedule, source, op.axes, epilogue)
-    finish_rows(schedule, lambda *common: rows.Reduce(*common, combination), op.kind, along, epilogue)
+    finish_rows(schedule, partial(rows.Reduce, combination=combination), op.kind, along, epilogue)
 
 
 def arg_reduce(schedule: Schedule, group: Group) -> None:
@@ -77,7 +78,7 @@ def arg_reduce(schedule: Schedule, group: Group) -> None:
     assert isinstance(op, ops.ArgReduce)
     epilogue = group.epilogue(schedule, conversions.wrapped(Term.root("int32"), node.output.dtype))
     along, epilogue = _along_rows(schedule, _as_numbers(schedule.view(node.inputs[0])), (op.axis,), epilogue)
-    finish_rows(schedule, lambda *common: rows.ArgReduce(*common, op.kind), f"arg {op.kind}", along, epilogue)
+    finish_rows(schedule, partial(rows.ArgReduce, combination=op.kind), f"arg {op.kind}", along, epilogue)
 
 
 _COMBINATIONS: dict[str, Combination] = {"mean": "sum", "sum": "sum", "max": "max", "min": "min"}

@@ -1,6 +1,7 @@
 """The rules for operators that normalize along the last axis."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def softmax(schedule: Schedule, group: Group) -> None:
         finish_rows(schedule, QuantizedSoftmax, "softmax", source, group.epilogue(schedule, codes), [table])
     else:
         epilogue = group.epilogue(schedule, Term.root("float32"))
-        finish_rows(schedule, lambda *common: rows.Softmax(*common, op.beta), "softmax", source, epilogue)
+        finish_rows(schedule, partial(rows.Softmax, beta=op.beta), "softmax", source, epilogue)
 
 
 def layer_norm(schedule: Schedule, group: Group) -> None:
@@ -33,7 +34,7 @@ def layer_norm(schedule: Schedule, group: Group) -> None:
     assert isinstance(op, ops.LayerNorm)
     result = Term.root("float32").apply("multiply_add", read(schedule, gamma), read(schedule, beta))
     source, epilogue = schedule.adjacent(x), group.epilogue(schedule, result)
-    finish_rows(schedule, lambda *common: rows.Standardize(*common, op.epsilon), "layer norm", source, epilogue)
+    finish_rows(schedule, partial(rows.Standardize, epsilon=op.epsilon), "layer norm", source, epilogue)
 
 
 def finish_rows(

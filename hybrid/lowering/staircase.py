@@ -43,7 +43,7 @@ def fit_line(
     if live.size:
         if shift[live].max() > 0:
             return None
-        found = _search(*(values[live, None] for values in (mantissa, shift, least, most, first, last)), low, high)
+        found = _search(low, high, *(values[live, None] for values in (mantissa, shift, least, most, first, last)))
         if found is None:
             return None
         origin[live], slope[live] = found
@@ -57,14 +57,14 @@ def fit_line(
 
 
 def _search(
+    low: int,
+    high: int,
     mantissa: np.ndarray,
     shift: np.ndarray,
     least: np.ndarray,
     most: np.ndarray,
     first: np.ndarray,
     last: np.ndarray,
-    low: int,
-    high: int,
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """X and the slope of each channel. The arrays are columns."""
     level = np.clip(np.arange(first.min() + 1, last.max() + 1), first + 1, last)

@@ -50,7 +50,8 @@ class Formula:
     """The result saturates to uint8 and is then replaced from a table."""
 
 
-class Cell(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Cell:
     """One vector of results."""
 
     position: tuple[int, ...]
