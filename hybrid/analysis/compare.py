@@ -91,8 +91,9 @@ class Comparison(Report):
         yield Facts({"Samples": str(self.samples), "Output error": _share(worst), "Findings": str(len(self.findings))})
         yield Notes("Findings", [f"{f.kind.replace('_', ' ').capitalize()}: {f.message}" for f in self.findings])
         if self.rows:
-            series = {"own": [r.own_error for r in self.rows], "accumulated": [r.accumulated_error for r in self.rows]}
-            yield Plot("Relative error, node by node", [row.node for row in self.rows], series)
+            own, total = [row.own_error for row in self.rows], [row.accumulated_error for row in self.rows]
+            labels = [row.node for row in self.rows]
+            yield Plot("Relative error, node by node", labels, {"own": own, "accumulated": total})
         differences = Column("Largest difference", "largest_difference", "{:.3g}".format)
         yield Table(
             "Outputs", [Column("Output", "output"), Column("Error", "error", _share), differences], self.outputs
@@ -130,7 +131,7 @@ def compare(model: Model, samples: Samples, reference: Any = None) -> Comparison
     total = {t: _Error() for t in (*(node.output for node in nodes), *visible) if t in pairing.counterparts}
     runs = sample_count(samples, visible_inputs(pairing.compiled))
     ours, theirs, evidence = Tracer(pairing.compiled, runs), Tracer(pairing.reference, runs), Evidence(pairing)
-    count, first = 0, []
+    count, first = 0, list[np.ndarray]()
     with np.errstate(all="ignore"):
         for count, arrays in enumerate(calls(pairing.compiled, samples), 1):
             first = first or [array.copy() for array in arrays]

@@ -41,11 +41,7 @@ class Evidence:
         self._summaries = {tensor: Summary(tensor.shape) for tensor in self._quantized.values()}
         self._clamped_energies = dict.fromkeys(self._quantized, 0.0)
         self._responsive = {tensor: int8.responsive_range(tensor, self._links) for tensor in self._summaries}
-        self._holding_scores: set[Tensor] = set()
-        for node in pairing.reference.nodes:
-            moves_scores = isinstance(node.op, ops.Movement) and not self._holding_scores.isdisjoint(node.inputs)
-            if moves_scores or int8.gives_scores(node.op):
-                self._holding_scores.add(node.output)
+        self._holding_scores = int8.holding_scores(pairing.reference.nodes)
         self._overflows: dict[Tensor, float] = {}
 
     def add(self, actual: Mapping[Tensor, np.ndarray], expected: Mapping[Tensor, np.ndarray]) -> None:

@@ -34,7 +34,7 @@ class Pairing:
             halves = unfused(node, clips)
             nodes += halves if halves[0].output.name in names else [node]
         reference = dataclasses.replace(reference, nodes=tuple(nodes))
-        ends = {}
+        ends: dict[Tensor, Tensor] = {}
         for side in ("inputs", "outputs"):
             ours, theirs = getattr(compiled, side), getattr(reference, side)
             if _shapes(ours) != _shapes(theirs):
@@ -69,7 +69,7 @@ def _matched(compiled: Graph, reference: Graph, ends: Mapping[Tensor, Tensor]) -
                 candidates = [(n, t) for n, t in candidates if (n.sources, type(n.op)) == (node.sources, type(node.op))]
             if len(candidates) == 1:
                 found[tensor] = candidates[0][1]
-    return found | ends
+    return {**found, **ends}
 
 
 def is_conversion(node: Node) -> bool:

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -73,9 +73,14 @@ def selects(op: ops.Operator) -> bool:
     return keeps_quantization(op) and not isinstance(op, ops.AveragePool | ops.Resize)
 
 
-def gives_scores(op: ops.Operator) -> bool:
-    """Whether its results are on a scale of 0 to 1, however small they happen to be."""
-    return operator_name(op) in ("sigmoid", "softmax")
+def holding_scores(nodes: Iterable[Node]) -> set[Tensor]:
+    """The tensors with values on a scale of 0 to 1, however small they happen to be."""
+    found: set[Tensor] = set()
+    for node in nodes:
+        moves_scores = isinstance(node.op, ops.Movement) and not found.isdisjoint(node.inputs)
+        if moves_scores or operator_name(node.op) in ("sigmoid", "softmax"):
+            found.add(node.output)
+    return found
 
 
 def responsive_range(tensor: Tensor, links: Links) -> Range:
@@ -100,6 +105,7 @@ class Ranges:
     def __init__(self, graph: Graph, summaries: Mapping[Tensor, Summary]) -> None:
         self.links = Links(graph)
         self._summaries = dict(summaries)
+        self._scores = holding_scores(graph.nodes)
         self._ranges: dict[Tensor, Range] = {}
         self._shared: dict[Tensor, Tensor] = {}
 
@@ -117,10 +123,9 @@ class Ranges:
 
     def _expected(self, tensor: Tensor) -> Range:
         """A score may be high although it seldom or never was in calibration, so it and its logit get room for that."""
-        producer, reader = self.links.producers.get(tensor), self.links.only_reader(tensor)
-        if producer and gives_scores(producer.op):
-            return 0.0, 1.0
-        low, high = self.summary(tensor).robust_range()
+        (low, high), reader = self.summary(tensor).robust_range(), self.links.only_reader(tensor)
+        if tensor in self._scores:
+            return low, max(high, 1.0)
         return low, max(high, -low) if reader and operator_name(reader.op) == "sigmoid" else high
 
     def for_nodes(self, nodes: set[Node]) -> "Ranges":

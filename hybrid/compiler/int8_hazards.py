@@ -56,8 +56,8 @@ def losses(graph: Graph, ranges: int8.Ranges) -> dict[Node, str]:
     for node in graph.nodes:
         # Moving values about hides their channels from us, but mends nothing.
         moves = isinstance(node.op, ops.Movement) and not isinstance(node.op, ops.Slice)
-        if moves and (cause := next((fragile[t] for t in node.inputs if t in fragile), None)):
-            fragile.setdefault(node.output, cause)
+        if moves and (inherited := next((fragile[t] for t in node.inputs if t in fragile), None)):
+            fragile.setdefault(node.output, inherited)
     causes = ((node, [fragile[t] for t in (node.output, *node.inputs) if t in fragile]) for node in graph.nodes)
     return {node: found[0] for node, found in causes if found}
 

@@ -95,7 +95,7 @@ def placements(assignment: Assignment, layers: Mapping[Layer, Sequence[Node]]) -
             continue
         main = max(parts[name], key=importance)
         apart = (f"its {operator_name(n.op)} runs on the host: {reasons[n]}" for n in parts[name] if n in reasons)
-        said = [reasons[main]] if main in reasons else [assignment.notes.get(main), next(apart, None)]
+        said: list[str | None] = [reasons[main]] if main in reasons else [assignment.notes.get(main), next(apart, None)]
         if main in reasons and isinstance(main.op, HEAVY):
             said.append(assignment.notes.get(main))
         if isinstance(main.op, ops.Foreign) and main.op.fallback_reason:

@@ -8,7 +8,7 @@ from hybrid.compiler.options import Options
 from hybrid.compiler.prepared import Prepared, unfused
 from hybrid.compiler.regions import find_regions
 from hybrid.compiler.rules import HEAVY, RuleSet
-from hybrid.graph import Graph, Node, ops
+from hybrid.graph import Graph, Node, Tensor, ops
 
 HOST_TARGET = "the target is llvm"
 PINNED = "the host option names it"
@@ -98,7 +98,7 @@ def _reads_outside(node: Node, members: Collection[Node], links: Links) -> bool:
 def _stranded_conversions(graph: Graph, refused: Collection[Node]) -> list[Node]:
     """The source's Quantize and Dequantize nodes whose float side meets no arithmetic on the accelerator."""
     offloaded = [node for node in graph.nodes if node not in refused]
-    computed, used = set(), set()
+    computed, used = set[Tensor](), set[Tensor]()
     for node in offloaded:
         if not isinstance(node.op, ops.Movement) or any(tensor in computed for tensor in node.inputs):
             computed.update(node.outputs)

@@ -118,6 +118,7 @@ class _Rewriter:
 
     def _in_int8(self, node: Node) -> Node:
         op, quantization = int8.operator(node), self.ranges.quantization(node.output)
+        inputs: tuple[Tensor, ...]
         if isinstance(op, WEIGHTED):
             x = self._quantized(node.inputs[0])
             inputs = (x, *int8.weights_and_bias(node, x, quantization, self.ranges.channel_means(node.inputs[0])))
