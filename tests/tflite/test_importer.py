@@ -73,6 +73,18 @@ def test_a_loop_whose_length_depends_on_the_data_is_refused():
         import_tflite(write(tflite_stateful_cases.loop(fed(0))))
 
 
+def test_a_sequence_too_long_to_unroll_is_refused():
+    model = copy.deepcopy(tflite_stateful_cases.CASES["RNN over a sequence"])
+    model[0].inputs[0].shape = (2, 2_000_000, 3)
+    with pytest.raises(Error, match="2,000,000 steps; the limit is 10,000"):
+        import_tflite(write(model))
+
+
+def test_a_difference_of_constant_bools_folds():
+    graph = import_tflite(write(single("SUB", [[False, False, True, True], [False, True] * 2], "bool")))
+    assert graph.outputs[0].data.tolist() == [False, True, True, False]
+
+
 def test_a_subgraph_that_calls_itself_is_refused():
     with pytest.raises(Error, match="nest more than"):
         import_tflite(write([Subgraph([Op("CALL_ONCE", [], [], options("CallOnce", initSubgraphIndex=0))])]))

@@ -17,7 +17,7 @@ def truncated_quotient(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 _BINARY: dict[ops.BinaryKind, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "add": np.add,
-    "sub": np.subtract,
+    "sub": lambda a, b: a ^ b if a.dtype == bool else a - b,
     "mul": np.multiply,
     "div": lambda a, b: a / b if a.dtype.kind == "f" else truncated_quotient(a, b),
     "floor_div": lambda a, b: np.floor(a / b) if a.dtype.kind == "f" else a // b,

@@ -17,6 +17,9 @@ _FOLDED_GROWTH_BYTES = 1 << 22
 
 _LONGEST_COUNT = 1 << 24
 
+MOST_ROUNDS = 10_000
+"""For a loop or a recurrence that is unrolled."""
+
 
 def need(condition: object, complaint: str) -> None:
     """Refuse the operator with a clause that can follow its name."""

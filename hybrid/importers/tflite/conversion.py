@@ -7,7 +7,7 @@ from hybrid.graph import Graph, Tensor, limits, validation
 from hybrid.importers import Shapes
 from hybrid.importers.open_sizes import Declared, fixed_shapes
 from hybrid.importers.tflite import spectra
-from hybrid.importers.tflite.builder import Builder, need
+from hybrid.importers.tflite.builder import MOST_ROUNDS, Builder, need
 from hybrid.importers.tflite.call import Call
 from hybrid.importers.tflite.converters import CONVERTERS
 from hybrid.importers.tflite.reader import Declaration, ModelFile, Operation, Subgraph
@@ -19,7 +19,6 @@ Value = Tensor | Complex | Handle
 
 _DATA_DEPENDENT = ("WHERE", "UNIQUE")
 _DEEPEST_NESTING = 16
-_MOST_ROUNDS = 10_000
 
 
 def import_tflite(content: bytes, shapes: Shapes | None = None) -> Graph:
@@ -203,13 +202,13 @@ class _Walk:
 
     def _while(self, operation: Operation, operands: Sequence[Any]) -> Sequence[Value]:
         """Unrolled. A loop over time counts with constants, so its condition folds in every round."""
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(MOST_ROUNDS):
             condition = _condition(self._inline(operation.options["CondSubgraphIndex"], operands))
             need(condition.data is not None, "the number of its rounds depends on the data")
             if not condition.data:
                 return operands
             operands = self._inline(operation.options["BodySubgraphIndex"], operands)
-        raise Error(f"it runs for more than {_MOST_ROUNDS:,} rounds")
+        raise Error(f"it runs for more than {MOST_ROUNDS:,} rounds")
 
     def _if(self, operation: Operation, operands: Sequence[Any]) -> Sequence[Value]:
         """Unless the condition is a constant, both branches are computed and one's results are chosen."""

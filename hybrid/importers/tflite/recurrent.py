@@ -7,7 +7,7 @@ import numpy as np
 from tflite import ActivationFunctionType as Activation
 
 from hybrid.graph import Quantization, Tensor, constant, fixed_point, ops
-from hybrid.importers.tflite.builder import Builder, need
+from hybrid.importers.tflite.builder import MOST_ROUNDS, Builder, need
 from hybrid.importers.tflite.call import Call, Converter
 
 _INPUT, _FORGET, _CELL, _OUTPUT = _GATES = range(4)
@@ -36,6 +36,9 @@ def _over_time(build: Builder, call: Call, x: Tensor, recurrence: Callable[[Tens
         return build.reshape(recurrence(build.reshape(x, (1, *x.shape))), (x.shape[0], -1))
     need(len(x.shape) == 3 and x.size, f"its input cannot have the shape {list(x.shape)}")
     axes = (0, 1, 2) if call["TimeMajor"] else (1, 0, 2)
+    steps = x.shape[axes[0]]
+    # Only the int8 LSTM has a kernel that loops over time.
+    need(x.quantization or steps <= MOST_ROUNDS, f"its sequence has {steps:,} steps; the limit is {MOST_ROUNDS:,}")
     return build.transpose(recurrence(build.transpose(x, axes)), axes)
 
 
