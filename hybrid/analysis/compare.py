@@ -3,31 +3,28 @@
 import dataclasses
 import difflib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from hybrid.analysis import units
-from hybrid.analysis.compare_findings import Evidence, Finding
-from hybrid.analysis.compare_pairing import Pairing, real, reencoded
+from hybrid.analysis.compare_errors import OWN_ERROR_SAMPLES, Meter
+from hybrid.analysis.compare_findings import Finding
+from hybrid.analysis.compare_pairing import Pairing, real
 from hybrid.analysis.report import Report
 from hybrid.analysis.sections import Column, Facts, Notes, Plot, Section, Table
 from hybrid.archive.contents import OpaqueLayer
 from hybrid.compiler.calibration import calls, visible_inputs
 from hybrid.compiler.pipeline import imported
-from hybrid.compiler.statistics import energy
 from hybrid.compiler.tracing import Tracer
-from hybrid.graph import Graph, Node, Precision, Tensor, interpreter, ops
+from hybrid.graph import Graph, Precision, Tensor, interpreter
 from hybrid.graph.network import Network
 from hybrid.graph.samples import Samples
 from hybrid.graph.samples import count as sample_count
 from hybrid.runtime.model import Model
 from tvm_ext.errors import Error
 from tvm_ext.handlers import handlers_kept
-
-OWN_ERROR_SAMPLES = 16
-"""A node's own error is rounding, which differs little between samples, so it is measured on the first ones only."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,57 +120,23 @@ def compare(model: Model, samples: Samples, reference: Any = None) -> Comparison
     network = model.network
     traceable = not any(isinstance(layer, OpaqueLayer) for layer in network.layers)
     pairing = Pairing.of(network, _source(model, reference), traceable=traceable)
-    nodes = _reported(pairing)
-    visible = network.outputs[: len(network.outputs) - len(network.state)]
-    own = {
-        node: _Error() for node in nodes if all(t.data is not None or t in pairing.counterparts for t in node.inputs)
-    }
-    total = {t: _Error() for t in (*(node.output for node in nodes), *visible) if t in pairing.counterparts}
     runs = sample_count(samples, visible_inputs(pairing.compiled))
-    ours, theirs, evidence = Tracer(pairing.compiled, runs), Tracer(pairing.reference, runs), Evidence(pairing)
-    count, first = 0, list[np.ndarray]()
+    ours, theirs = Tracer(pairing.compiled, runs), Tracer(pairing.reference, runs)
+    meter, first = Meter(pairing), list[np.ndarray]()
     with np.errstate(all="ignore"):
-        for count, arrays in enumerate(calls(pairing.compiled, samples), 1):
+        for arrays in calls(pairing.compiled, samples):
             first = first or [array.copy() for array in arrays]
-            expected = dict(theirs.trace(pairing.reference_inputs(arrays)))
             actual = dict(ours.trace(arrays)) if traceable else _run(model, arrays)
-            evidence.add(actual, expected)
-            for tensor, error in total.items():
-                counterpart = pairing.counterparts[tensor]
-                pair = real(actual[tensor], tensor), real(expected[counterpart], counterpart)
-                error.add(*(evidence.felt(tensor, values) for values in pair))
-            if count <= OWN_ERROR_SAMPLES:
-                for node, error in own.items():
-                    pair = _alone(node, pairing.counterparts, expected)
-                    error.add(*(evidence.felt(node.output, values) for values in pair))
-    if not count:
+            meter.add(actual, dict(theirs.trace(pairing.reference_inputs(arrays))))
+    if not meter.samples:
         raise Error("compare needs at least one sample.")
-    outputs = (
-        OutputError(name, total[tensor].relative, total[tensor].largest)
-        for name, tensor in zip(network.output_names, visible, strict=False)
-        if tensor in total
+    outputs = tuple(
+        OutputError(output.name, deviation.relative, deviation.largest)
+        for output, tensor in zip(model.outputs, network.outputs, strict=False)
+        if (deviation := meter.accumulated.get(tensor))
     )
-    rows = tuple(_rows(network, nodes, own, total))
-    return Comparison(count, tuple(outputs), rows, evidence.findings(), tuple(_notes(pairing, count)), pairing, first)
-
-
-class _Error:
-    def __init__(self) -> None:
-        self._noise = self._signal = self.largest = 0.0
-
-    def add(self, actual: np.ndarray, expected: np.ndarray) -> None:
-        difference = actual - expected
-        if not math.isfinite(signal := energy(expected)):
-            # The source's own infinities and NaNs are no error of ours.
-            finite = np.isfinite(expected)
-            difference, signal = np.where(finite, difference, 0), energy(expected[finite])
-        self._signal += signal
-        self._noise += energy(difference)
-        self.largest = float(np.abs([self.largest, difference.max(initial=0), difference.min(initial=0)]).max())
-
-    @property
-    def relative(self) -> float:
-        return math.sqrt(self._noise / self._signal) if self._signal else math.inf if self._noise else 0.0
+    rows, notes = tuple(_rows(network, meter)), tuple(_notes(pairing, meter.samples))
+    return Comparison(meter.samples, outputs, rows, meter.evidence.findings(), notes, pairing, first)
 
 
 def _source(model: Model, reference: Any) -> Graph:
@@ -192,39 +155,21 @@ def _source(model: Model, reference: Any) -> Graph:
 
 def _run(model: Model, arrays: list[np.ndarray]) -> dict[Tensor, np.ndarray]:
     results = model.run({tensor.name: array for tensor, array in zip(model.inputs, arrays, strict=False)})
-    return dict(zip(model.network.outputs, results, strict=False))
+    return dict([*zip(model.network.inputs, arrays, strict=True), *zip(model.network.outputs, results, strict=False)])
 
 
-def _reported(pairing: Pairing) -> list[Node]:
-    """One node for each source node that leads one: its last part that computes."""
-    chosen: dict[str, Node] = {}
-    for node in pairing.compiled.nodes:
-        is_trailer = node.name in chosen and isinstance(node.op, ops.Movement | ops.Clip)
-        if node.sources and node.output in pairing.counterparts and not is_trailer:
-            chosen[node.name] = node
-    return list(chosen.values())
-
-
-def _alone(
-    node: Node, counterparts: Mapping[Tensor, Tensor], expected: Mapping[Tensor, np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
-    """A node's result from the source's operands, and the source's result."""
-    operands = [
-        reencoded(expected[counterparts[t]], counterparts[t], t) if t.data is None else t.data for t in node.inputs
-    ]
-    result = counterparts[node.output]
-    return real(interpreter.evaluate(node, operands)[0], node.output), real(expected[result], result)
-
-
-def _rows(
-    network: Network, nodes: list[Node], own: Mapping[Node, _Error], total: Mapping[Tensor, _Error]
-) -> Iterator[NodeError]:
+def _rows(network: Network, meter: Meter) -> Iterator[NodeError]:
     operators = {placement.node: placement.op for placement in network.placements}
     kinds = {node: layer.kind for layer in network.layers for node in layer.graph.nodes}
-    for node in nodes:
-        op, own_error = operators.get(node.name, type(node.op).__name__), own[node].relative if node in own else None
+    for node in meter.nodes:
         yield NodeError(
-            node.name, op, kinds[node], node.precision, node.output.name, own_error, total[node.output].relative
+            node=node.name,
+            op=operators.get(node.name, type(node.op).__name__),
+            kind=kinds[node],
+            precision=node.precision,
+            tensor=node.output.name,
+            own_error=meter.own[node].relative if node in meter.own else None,
+            accumulated_error=meter.accumulated[node.output].relative,
         )
 
 
