@@ -137,16 +137,17 @@ def test_workspaces_are_aligned_and_apart_and_large_ones_are_used_again():
     allocate, free = (
         ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(core.function(f"{verb}_workspace")) for verb in ("allocate", "free")
     )
-    sizes = [0, 100, 40 << 20, *[200_000] * 20]
+    sizes = [0, 100, 200_000, 40 << 20, *[200_000] * 20]
     starts = [allocate(1, 0, size) for size in sizes]
     spans = sorted(zip(starts, sizes, strict=True))
     assert all(start % 64 == 0 for start in starts)
     assert all(start + size <= following for (start, size), (following, _) in itertools.pairwise(spans))
-    ctypes.memset(starts[2], 7, 1)
+    ctypes.memset(starts[3], 7, 1)
     assert [free(1, 0, start) for start in starts] == [0] * len(sizes)
-    again = allocate(1, 0, sizes[2])
+    again = allocate(1, 0, sizes[3])
     assert ctypes.string_at(again, 1) == b"\x07"
-    free(1, 0, again)
+    assert allocate(1, 0, sizes[2]) == starts[2]
+    free(1, 0, again), free(1, 0, starts[2])
 
 
 def test_a_crash_under_qemu_is_an_error_and_the_next_call_works():

@@ -23,18 +23,27 @@ def allocate_workspace(device_type: Int32, device_id: Int32, size_bytes: int) ->
 
 def free_workspace(device_type: Int32, device_id: Int32, workspace: int) -> int:
     block = workspace - _HEADER_BYTES
-    for index in range(_MOST_SPARES if words(block)[0] >= _LARGE_BYTES else 0):
-        if replace_if(address_of(_SPARES) + 8 * index, 0, block):
-            return 0
-    libc.free(block)
+    if words(block)[0] < _LARGE_BYTES or not _keep(block):
+        libc.free(block)
     return 0
 
 
+def _keep(block: int) -> bool:
+    index = 0
+    while index < _MOST_SPARES and not replace_if(address_of(_SPARES) + 8 * index, 0, block):
+        index += 1
+    return index < _MOST_SPARES
+
+
 def _take_spare(size_bytes: int) -> int:
-    """A spare that is too small is freed, so in time all are large enough."""
+    """If none is large enough, one is freed to make way for a new one. So in time they suffice."""
+    found = 0
     for index in range(_MOST_SPARES):
         if _SPARES[index] and (block := exchange(address_of(_SPARES) + 8 * index, 0)):
-            if words(block)[0] >= size_bytes:
-                return block
-            libc.free(block)
+            if found and not _keep(found):
+                libc.free(found)
+            found = block
+            if words(found)[0] >= size_bytes:
+                return found
+    libc.free(found)
     return 0
