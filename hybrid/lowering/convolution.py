@@ -51,10 +51,10 @@ def convolve(
     isa, groups = schedule.isa, filters.groups
     bias = filters.initial_sums(isa, source).reshape(groups, -1)
     source, epilogue = _by_group(source, window, epilogue, groups)
-    layout = choose_layout(isa, source, window, filters.arithmetic(isa), epilogue, may_fold=True)
     weights = filters.weights.reshape(groups, -1, *filters.weights.shape[1:])
-    if layout.arithmetic is Arithmetic.FLOATS and math.prod(epilogue.shape[1:-1]) > _REUSES_OF_WIDE_WEIGHTS:
-        weights = weights.astype(np.float32, copy=False)
+    if weights.dtype == np.float16 and math.prod(epilogue.shape[1:-1]) > _REUSES_OF_WIDE_WEIGHTS:
+        weights = weights.astype(np.float32)
+    layout = choose_layout(isa, source, window, filters.arithmetic(isa), epilogue, widens=weights.dtype == np.float16)
     weight_bytes = weights[0].size * (weights.itemsize if weights.dtype.kind == "f" else 4 // layout.arithmetic.value)
 
     kernel = specify(isa, source, window, layout, weight_bytes)
@@ -73,15 +73,23 @@ def convolve(
 def estimate(isa: InstructionSet, source: Source, filters: Filters, window: Window, epilogue: Epilogue) -> float:
     """The issue slots that `convolve` takes on [N, H, W, C]."""
     source, epilogue = _by_group(source, window, epilogue, filters.groups)
-    layout = choose_layout(isa, source, window, filters.arithmetic(isa), epilogue, may_fold=True)
+    layout = choose_layout(isa, source, window, filters.arithmetic(isa), epilogue)
     # Each pixel of a group is staged by itself.
     staging = math.prod(source.view.shape[-3:-1]) * _PIXEL_STAGING_COST if filters.groups > 1 else 0
     return math.prod(epilogue.shape[:-3]) * (layout.cost + staging)
 
 
 def choose_layout(
-    isa: InstructionSet, source: Source, window: Window, arithmetic: Arithmetic, epilogue: Epilogue, *, may_fold: bool
+    isa: InstructionSet,
+    source: Source,
+    window: Window,
+    arithmetic: Arithmetic,
+    epilogue: Epilogue,
+    *,
+    may_fold: bool = True,
+    widens: bool = False,
 ) -> Layout:
+    """`widens` says that the weights are converted from float16 as they are loaded."""
     image, (kernel_rows, kernel_columns) = source.image, window.kernel
     rows, columns, channels = epilogue.shape[-3:]
     is_padded = window.is_padded(0, rows, image.height) or window.is_padded(1, columns, image.width)
@@ -107,6 +115,7 @@ def choose_layout(
             fold=fold,
             merged=merged,
             shared_taps=kernel_columns if shares_loads else 1,
+            widens=widens,
         )
         cost, tile = tiling.choose_tile(work, tiling.free_registers(isa, arithmetic))
         # Integer steps read past the end of a run, which is harmless only in the workspace.

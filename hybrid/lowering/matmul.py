@@ -35,7 +35,8 @@ def matmul(schedule: Schedule, group: Group) -> None:
         return view.broadcast((*outer, *view.shape[-2:])).reshape((*outer, 1, *view.shape[-2:]))
 
     source = left.map(as_image)
-    layout = convolution.choose_layout(isa, source, Window(), arithmetic, epilogue.map(as_image), may_fold=False)
+    epilogue, widens = epilogue.map(as_image), weights.dtype == "float16"
+    layout = convolution.choose_layout(isa, source, Window(), arithmetic, epilogue, may_fold=False, widens=widens)
     kernel = convolution.specify(isa, source, Window(), layout, 0)
     access = Access(weights.dtype, (*as_image(weights).access.strides[:-3], kernel.tile[2], weights.strides[-2]))
     kernel = dataclasses.replace(kernel, weights=access, is_packed=False, bias_strides=(0,) * len(outer))

@@ -48,6 +48,7 @@ class Products(NamedTuple):
     fold: int
     merged: int
     shared_taps: int
+    widens: bool
 
 
 @functools.cache
@@ -61,7 +62,8 @@ def choose_tile(work: Products, registers: int) -> tuple[float, tuple[int, int, 
         ending = 3 * sum(halvings[1:]) + work.finish * halvings[-1]
         # Stores that do not fill whole cache lines cost as much as several that do.
         ending += 6 if count < work.vectors and count * work.result_bytes % 4 else 0
-        return step_slots(multiplies, loads) * work.steps + height * width * ending + TILE_OVERHEAD if count else 0
+        step = step_slots(multiplies, loads) + 0.5 * count * work.widens
+        return step * work.steps + height * width * ending + TILE_OVERHEAD if count else 0
 
     options = [(math.inf, (1, 1, 1))]
     counts = [work.vectors] if work.fold > 1 else range(1, min(work.vectors, 8) + 1)
