@@ -145,6 +145,12 @@ def test_nodes_may_come_in_any_order_but_not_in_a_cycle():
         import_model(model_of("y = Add(x, a)  a = Relu(y)", VECTOR))
 
 
+def test_a_tensor_name_that_is_not_utf8_is_refused():
+    raw = model_of("inner = Relu(x)  y = Tanh(inner)", VECTOR).SerializeToString()
+    with pytest.raises(hybrid.Error, match=r"b'\\xe9nner' is not UTF-8"):
+        import_model(raw.replace(b"inner", b"\xe9nner"))
+
+
 def test_sparse_weights_are_read():
     model = model_of("y = Add(x, w)", VECTOR)
     values, indices = numpy_helper.from_array(normal(2), "w"), numpy_helper.from_array(np.array([[0, 1], [1, 3]]))

@@ -24,8 +24,10 @@ def import_onnx(model: onnx.ModelProto, shapes: Shapes) -> Graph:
         raise Error("The model has no outputs.")
     stored = initializers(model.graph)
     inputs = input_tensors(model.graph, stored, shapes)
-    if not all(isinstance(name, str) for name in (*inputs, *output_names)):
-        raise Error("The model is damaged: the name of an input or output is not UTF-8.")
+    used = (name for node in model.graph.node for name in (*node.input, *node.output))
+    for name in (*inputs, *output_names, *used):
+        if not isinstance(name, str):
+            raise Error(f"The model is damaged: the tensor name {name!r} is not UTF-8.")
     scope = Scope.of(model, Builder(), stored | inputs)
     nodes = named_nodes(model.graph.node)
     joined = join_integer_products(nodes)
@@ -67,10 +69,10 @@ def _name_results(scope: Scope, source: onnx.NodeProto, first: int) -> None:
     for name in filter(None, source.output):
         result = scope.values[name]
         if isinstance(result, Tensor) and result in producers:
-            scope.values[name] = named.setdefault(result, dataclasses.replace(result, name=str(name)))
+            scope.values[name] = named.setdefault(result, dataclasses.replace(result, name=name))
             last = producers[result]
             if isinstance(last.op, ops.Transpose) and last.inputs[0] in producers:
-                named[last.inputs[0]] = dataclasses.replace(last.inputs[0], name=str(name), source_axes=last.op.axes)
+                named[last.inputs[0]] = dataclasses.replace(last.inputs[0], name=name, source_axes=last.op.axes)
     scope.builder.nodes[first:] = [
         Node(n.op, tuple(named.get(t, t) for t in n.inputs), tuple(named.get(t, t) for t in n.outputs), n.sources)
         for n in nodes
