@@ -1,4 +1,6 @@
+import contextlib
 import dataclasses
+import itertools
 import random
 
 import msgspec
@@ -7,8 +9,10 @@ import pytest
 
 from hybrid.graph import Graph, Node, Quantization, Tensor, constant, interpreter, limits, ops, validation
 from hybrid.graph.serialization import decode, encode
+from tests.support import differential
 from tests.support.mutations import mutate_bytes
 from tests.support.random_graphs import OPERATORS, random_graph
+from tvm_ext import cpus
 from tvm_ext.errors import Error
 
 ODD_VALUES = [
@@ -144,3 +148,16 @@ def decode_and_run(raw):
 def test_a_damaged_program_is_refused_or_runs(fuzz):
     graphs = [random_graph(seed, "mixed", [name], nodes=1)[0] for name in OPERATORS for seed in range(4)]
     fuzz(decode_and_run, [raw for raw in map(encode, graphs) if len(raw) < 100_000], 1500, mutate=mutate_description)
+
+
+def test_a_damaged_program_that_is_accepted_stays_inside_its_buffers():
+    differential.warm_up()
+    for name in ("conv", "depthwise", "max_pool", "pad", "resize", "binary"):
+        graph, _ = random_graph(0, "int8", [name], nodes=1)
+        for number in itertools.count():
+            with contextlib.suppress(Error):
+                damaged = decode(mutate_description(encode(graph), random.Random(number)))
+                if damaged.nodes and damaged.nodes[0].op != graph.nodes[0].op:
+                    break
+        inputs = [np.ones(tensor.shape, tensor.dtype) for tensor in damaged.inputs]
+        assert differential.fault(differential.Case(damaged, inputs, cpus.for_this_machine(), 1)) is None
