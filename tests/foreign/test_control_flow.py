@@ -41,6 +41,14 @@ MODELS = {
             d = Less(i, n)
             t = If(d) <then_branch = p () => (float[3,2] u) { u = Add(s, x) },
                        else_branch = q () => (float[3,2] v) { v = Neg(s) }> }>""",
+    "if that guards a loop": """c = Greater(n, n0) z = Identity(x)
+        y = If(c) <else_branch = a () => (float[3,2] p) { p = Neg(x) }, then_branch = b () => (float[3,2] q) {
+            q = Loop("", yes, x) <body = l (int64 i, bool e, float[3,2] s) => (bool d, float[3,2] t) {
+                one = Constant<value_int=1>() j = Add(i, one) same = Equal(j, n) d = Not(same) t = Add(s, x) }> }>""",
+    "loop that stops before a bad index": """m = Constant<value_int=9>() z = Identity(x) two = Constant<value_int=2>()
+        last = Min(n, two)
+        y = Loop(m, yes, x) <body = b (int64 i, bool c, float[3,2] s) => (bool d, float[3,2] t) {
+            d = Less(i, last) row = Gather(x, i) t = Add(s, row) }>""",
     "loop that fills a sequence": """m = Constant<value_int=3>() empty = SequenceEmpty()
         parts = Loop(m, yes, empty) <body = b (int64 i, bool c, seq(float[2]) s) => (bool d, seq(float[2]) t) {
             d = Identity(c) row = Gather(x, i) t = SequenceInsert(s, row, n0) }>
@@ -73,11 +81,17 @@ def foreign_types(model):
     return [node.op.op_type for node in graph.nodes if isinstance(node.op, ops.Foreign)]
 
 
+FOREIGN = {
+    "loop of a variable count": ["Loop"],
+    "while loop with an if": ["Loop"],
+    "if that guards a loop": ["If"],
+    "loop that stops before a bad index": ["Loop"],
+}
+
+
 @pytest.mark.parametrize("name", MODELS)
-def test_only_a_loop_without_a_known_bound_stays_foreign(name):
-    assert foreign_types(model_of(MODELS[name])) == ["Loop"] * (
-        name in ("loop of a variable count", "while loop with an if")
-    )
+def test_control_flow_is_right_and_unrolled_where_it_can_be(name):
+    assert foreign_types(model_of(MODELS[name])) == FOREIGN.get(name, [])
 
 
 @pytest.mark.parametrize("name", ["counted loop", "loop that stops early", "scan"])

@@ -150,6 +150,7 @@ def without_onnx_spelling(builder, x, i):
         builder.emit_te(scaled, x, weights(6)),
         op.atan2(x, weights(6)),
         nn.adaptive_avg_pool2d(x, (4, 5)),
+        op.cumprod(x, 1),
         op.take(x, i * relax.const(9, "int64"), 1, "wrap"),
     ]
 
@@ -174,6 +175,16 @@ def test_other_calls_run_as_tvms_loops_also_after_saving(tmp_path):
 def test_a_pixel_shuffle_which_tvm_cannot_build_interleaves_channels():
     [result] = interpreter.run(import_model(module_of(lambda _, x, i: [nn.pixel_shuffle(x, 2)])), list(INPUTS.values()))
     np.testing.assert_array_equal(result[:, 0, 1::2, 0::2], INPUTS["x"][:, 2])
+
+
+def test_calls_that_tvm_cannot_build_in_their_own_types():
+    def make(builder, x, i):
+        half = op.astype(x, "float16")
+        return [op.atan2(half, op.abs(half)), op.cumsum(op.less(i, relax.const(1, "int64")), 1)]
+
+    angles, seen = interpreter.run(import_model(module_of(make)), list(INPUTS.values()))
+    np.testing.assert_array_equal(angles, (np.sign(INPUTS["x"]) * np.pi / 4).astype(np.float16), strict=True)
+    assert seen.tolist() == [[False, True, True]]
 
 
 def test_open_sizes_come_from_shapes():

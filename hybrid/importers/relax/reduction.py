@@ -43,7 +43,8 @@ def _arg_reduce(call: Call, x: Tensor) -> Tensor:
 @converts("cumsum")
 def _running_sum(call: Call, x: Tensor) -> Tensor:
     x = call.build.reshape(call.cast(x), call.shape)
-    return call.onnx("CumSum", x, integers(call["axis"] or 0), exclusive=int(call["exclusive"]))
+    x = call.as_type(x, "int32") if x.dtype == "bool" else x  # TVM's importer for PyTorch leaves a sum of bools so
+    return call.cast(call.onnx("CumSum", x, integers(call["axis"] or 0), exclusive=int(call["exclusive"])))
 
 
 def _top(call: Call, x: Tensor, count: int, largest: bool) -> list[Tensor]:

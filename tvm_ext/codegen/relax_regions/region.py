@@ -30,6 +30,7 @@ def compile_region(module: tvm.IRModule, results: Signature, cpu: Cpu, symbol: s
     with target:
         module = tvm.transform.Sequential(
             [
+                relax.backend.DispatchSortScan(),
                 relax.transform.DecomposeOpsForInference(),
                 relax.transform.LegalizeOps({"relax.power": _power}),
                 relax.transform.AnnotateTIROpPattern(),
@@ -109,8 +110,9 @@ class _Entry:
         return [(value, i) for i in range(len(value.ty.fields) if isinstance(value.ty, relax.TupleType) else 1)]
 
     def _call(self, call: relax.Expr) -> None:
-        if not isinstance(call, relax.Call) or call.op != tvm.ir.Op.get("relax.call_tir"):
-            raise NotImplementedError(f"it has no loops for {getattr(call, 'op', type(call).__name__)}")
+        kind = getattr(call.op, "name", "a call") if isinstance(call, relax.Call) else type(call).__name__
+        if kind != "relax.call_tir":
+            raise NotImplementedError(f"it has no loops for {kind}")
         name = f"{self._symbol}_step{len(self.steps)}"
         self.steps[name], temporaries = lower_step(self._module[call.args[0]], name, self._target)
         addresses = [self._address(tensor) for tensor in self._flattened(call.args[1]) + self._flattened(call)]

@@ -10,10 +10,19 @@ from typing import Any
 import numpy as np
 import onnx
 
-from hybrid.graph import Tensor, constant, limits
-from hybrid.importers.onnx.converters.subgraphs import as_foreign, chosen, converts_checked, kinds, only_if, scalar
+from hybrid.graph import Node, Tensor, constant, limits
+from hybrid.importers.onnx.converters.subgraphs import (
+    as_foreign,
+    chosen,
+    converts_checked,
+    kinds,
+    may_not_end,
+    only_if,
+    scalar,
+)
 from hybrid.importers.onnx.ordering import names_read
 from hybrid.importers.onnx.source_node import SourceNode, demand
+from tvm_ext.errors import Error
 
 MOST_UNROLLED_NODES = 10_000
 MOST_TRIPS = 1_000_000
@@ -21,32 +30,42 @@ MOST_TRIPS = 1_000_000
 _TRUE = constant(np.array(True))
 
 
-class _Budget:
-    """Tells when unrolling must be given up, and then takes back what was emitted."""
+class _Draft:
+    """The nodes that are emitted from now on, which can be taken back."""
 
-    def __init__(self, node: SourceNode, body: onnx.GraphProto) -> None:
-        self._nodes, self._first, self._body_size = node.build.nodes, len(node.build.nodes), max(len(body.node), 1)
+    def __init__(self, node: SourceNode) -> None:
+        self._all, self._first = node.build.nodes, len(node.build.nodes)
 
-    def allows(self, done: int, planned: int) -> bool:
-        """Whether `planned` trips fit, going by those that are done."""
-        per_trip = max((len(self._nodes) - self._first) / max(done, 1), self._body_size)
-        if planned > 1 and per_trip * planned > MOST_UNROLLED_NODES:
-            del self._nodes[self._first :]
-            return False
-        return True
+    @property
+    def nodes(self) -> list[Node]:
+        return self._all[self._first :]
+
+    def fits(self, body: onnx.GraphProto, done: int, planned: int) -> bool:
+        """Whether `planned` trips may be unrolled, going by those that are done."""
+        per_trip = max((len(self._all) - self._first) / max(done, 1), len(body.node), 1)
+        return planned == 1 or per_trip * planned <= MOST_UNROLLED_NODES
+
+    def discard(self) -> None:
+        del self._all[self._first :]
 
 
 @converts_checked("If")
 def _if(node: SourceNode, condition: Any) -> list[Any]:
     """With a condition that is not known yet, both branches run."""
     condition = scalar(node, condition, "bool", "condition")
+    branches = {name: node.get(name) for name in ("then_branch", "else_branch")}
     if condition.data is not None:
-        return node.scope.run(node.get("then_branch" if condition.data else "else_branch"), [])
-    results = []
-    for name, taken in (("then_branch", condition), ("else_branch", node.build.unary("not", condition))):
+        return node.scope.run(branches["then_branch" if condition.data else "else_branch"], [])
+    draft, results = _Draft(node), []
+    for branch, taken in zip(branches.values(), (condition, node.build.unary("not", condition)), strict=True):
         with only_if(node.build, taken):
-            results.append(node.scope.run(node.get(name), []))
-    return chosen(node.scope, condition, *results)
+            results.append(node.scope.run(branch, []))
+    merged = chosen(node.scope, condition, *results)
+    if not may_not_end(draft.nodes):
+        return merged
+    draft.discard()
+    demand(all(isinstance(x, Tensor) for x in merged), "it holds a loop, and so cannot give a sequence")
+    return as_foreign(node, [condition], merged, **branches)
 
 
 @converts_checked("Loop")
@@ -57,9 +76,10 @@ def _loop(node: SourceNode, count: Any = None, condition: Any = None, *initial: 
     condition = _TRUE if condition is None else scalar(node, condition, "bool", "condition")
     bound = int(count.data) if count is not None and count.data is not None else None
     if count is None or bound is not None:
-        results = _unrolled_loop(node, body, bound, condition, initial)
-        if results is not None:
+        draft = _Draft(node)
+        if (results := _unrolled_loop(node, body, bound, condition, initial)) is not None:
             return results
+        draft.discard()
     going, *outputs = _probe(node, body, initial)
     scanned = outputs[len(initial) :]
     fixed = all(x.data is not None and x.data.all() for x in (condition, going))
@@ -77,23 +97,29 @@ def _unrolled_loop(
     node: SourceNode, body: onnx.GraphProto, bound: int | None, condition: Tensor, initial: Sequence[Any]
 ) -> list[Any] | None:
     """Once the condition depends on the data, every trip runs, and those after the last change nothing."""
-    budget, state, rows = _Budget(node, body), list(initial), []
+    draft, state, rows = _Draft(node), list(initial), []
     for trip in itertools.count() if bound is None else range(bound):
         if condition.data is not None and not condition.data:
             break
         certain = condition.data is not None
-        if not budget.allows(trip, trip + 1 if certain else bound or MOST_TRIPS):
+        if not draft.fits(body, trip, trip + 1 if certain else bound or MOST_TRIPS):
             return None
         arguments = [constant(np.array(trip, np.int64)), _TRUE, *state]
         if certain:
             going, *outputs = node.scope.run(body, arguments)
             state, condition = outputs[: len(state)], scalar(node, going, "bool", "body's condition")
             rows.append(outputs[len(state) :])
-        else:
+            continue
+        uncertain = _Draft(node)
+        try:
             with only_if(node.build, condition):
                 going, *outputs = node.scope.run(body, arguments)
-            state = chosen(node.scope, condition, outputs, state)
-            condition = node.build.binary("and", condition, scalar(node, going, "bool", "body's condition"))
+        except Error:  # such as an index past the end, on a trip that the condition prevents
+            return None
+        if may_not_end(uncertain.nodes):
+            return None
+        state = chosen(node.scope, condition, outputs, state)
+        condition = node.build.binary("and", condition, scalar(node, going, "bool", "body's condition"))
     if not rows and len(body.output) > 1 + len(state):
         scanned = _probe(node, body, state)[1 + len(state) :]
         return state + [_empty_stack(x) for x in scanned]
@@ -132,15 +158,16 @@ def _scan_once(node: SourceNode, operands: Sequence[Tensor], directions: list[in
 def _scan_forwards(
     node: SourceNode, body: onnx.GraphProto, initial: Sequence[Tensor], sequences: list[Tensor]
 ) -> list[Tensor]:
-    budget, state, rows, length = _Budget(node, body), list(initial), [], sequences[0].shape[0]
+    draft, state, rows, length = _Draft(node), list(initial), [], sequences[0].shape[0]
     for trip in range(length):
-        if not budget.allows(trip, length):
+        if not draft.fits(body, trip, length):
             break
         outputs = node.scope.run(body, [*state, *(node.build.pick(x, 0, trip) for x in sequences)])
         state = outputs[: len(state)]
         rows.append(outputs[len(state) :])
     if length and len(rows) == length:
         return state + [_stacked(node, column) for column in zip(*rows, strict=True)]
+    draft.discard()
     slices = [Tensor("", x.shape[1:], x.dtype) for x in sequences]
     scanned = _probe(node, body, initial, slices)[len(initial) :]
     if not length:
@@ -155,10 +182,10 @@ def _probe(
 ) -> list[Tensor]:
     """The body's outputs on any trip, with nothing emitted."""
     demand(all(isinstance(x, Tensor) for x in state), "a loop that cannot be unrolled cannot carry a sequence")
-    first = len(node.build.nodes)
+    draft = _Draft(node)
     header = [Tensor("", (), "int64"), _TRUE] if node.op_type == "Loop" else []
     outputs = node.scope.run(body, [*header, *(Tensor("", x.shape, x.dtype) for x in state), *slices])
-    del node.build.nodes[first:]
+    draft.discard()
     demand(all(isinstance(x, Tensor) for x in outputs), "a loop that cannot be unrolled cannot give a sequence")
     after = outputs[bool(header) :][: len(state)]
     demand(kinds(after) == kinds(state), f"the shape of {node.op_type}'s result depends on the number of trips")

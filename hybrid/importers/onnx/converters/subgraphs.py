@@ -30,7 +30,7 @@ def converts_checked(*op_types: str) -> Callable[[Callable[..., Any]], Callable[
             assert schema is not None
             demand(schema.min_input <= len(operands) <= schema.max_input, f"it cannot take {len(operands)} operands")
             for name, declared in schema.attributes.items():
-                valid = given[name] == int(declared.type) if name in given else not declared.required
+                valid = given[name] == declared.type.value if name in given else not declared.required
                 demand(valid, f"its attribute {name!r} is missing or has the wrong type")
             return convert(node, *operands)
 
@@ -82,6 +82,11 @@ def _may_index(step: Node, position: int) -> bool:
     return indexing and x.data is None and x.dtype in ("int32", "int64")
 
 
+def may_not_end(nodes: Sequence[Node]) -> bool:
+    """Whether the nodes hold a loop, which must not run unless the source would run it."""
+    return any(isinstance(node.op, ops.Foreign) and node.op.op_type in ("Loop", "If") for node in nodes)
+
+
 def as_foreign(
     node: SourceNode, operands: Sequence[Tensor | None], results: Sequence[Tensor], **attributes: Any
 ) -> list[Tensor]:
@@ -90,9 +95,14 @@ def as_foreign(
     outputs = {f"result {i}": Tensor("", x.shape, x.dtype) for i, x in enumerate(results)}
     proto = helper.make_node(node.op_type, names, list(outputs), **attributes)
     given = dict(zip(names, operands, strict=True))
-    values = {name: given[name] if name in given else node.scope.value(name) for name in names_read(proto)}
-    demand(all(isinstance(x, Tensor) for x in values.values()), "a loop that cannot be unrolled cannot read a sequence")
-    opsets = {**node.scope.opsets, "": max(node.scope.opsets[""], 9)}
+    values: dict[str, Any] = {
+        name: given[name] if name in given else node.scope.value(name) for name in names_read(proto)
+    }
+    demand(all(isinstance(x, Tensor) for x in values.values()), "it cannot be unrolled, and so cannot read a sequence")
+    opsets = {
+        **node.scope.opsets,
+        "": max(node.scope.opsets.get("", 0), 9),
+    }  # Scan of opset 8 comes without its batch axis
     made = foreign.foreign_region(node.op_type, [proto], values, outputs, opsets=opsets, sources=node.build.sources)
     assert isinstance(made.op, ops.Foreign)
     model = onnx.load_from_string(made.op.model)
