@@ -40,7 +40,7 @@ def command(file: pathlib.Path, output: pathlib.Path, dump_offloads: pathlib.Pat
         files.check_distinct(written, file, options["calibration"])
     options = tvmc_target.resolved(options)
     cpu = options.pop("cpu")
-    model = files.compile_model(file, **options)
+    model = hybrid.compile(file, **files.compile_keywords(options))
     model.save(output, cpu=cpu)
     if dump_offloads:
         files.write_text(dump_offloads, str(hybrid.explain(model)))

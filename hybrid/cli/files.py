@@ -25,16 +25,17 @@ def is_source(path: pathlib.Path) -> bool:
     return path.suffix.lower() in SOURCE_SUFFIXES
 
 
-def compile_model(path: pathlib.Path, **options: Any) -> "hybrid.Model":
-    options = _given(options)
-    if "calibration" in options:
-        options["calibration"] = read_arrays(options["calibration"])
-    return hybrid.compile(path, **options)
+def compile_keywords(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were given, with the calibration file read."""
+    keywords = _given(options)
+    if "calibration" in keywords:
+        keywords["calibration"] = read_arrays(keywords["calibration"])
+    return keywords
 
 
 def open_model(path: pathlib.Path, **options: Any) -> "hybrid.Model":
     if is_source(path):
-        return compile_model(path, **options)
+        return hybrid.compile(path, **compile_keywords(options))
     refuse_for_archive(path, {k: v for k, v in options.items() if k not in ("precision", "cpu", "threads")})
     return hybrid.load(path, **_given(options))
 

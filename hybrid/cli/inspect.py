@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 def command(file: pathlib.Path, as_json: bool, explain: bool, html: pathlib.Path | None, **options: Any) -> None:
     """Show what an archive holds, running none of its code.
 
-    It may be built for any CPU. An .onnx or .tflite file is compiled first.
+    It may be built for any CPU. An .onnx or .tflite file is partitioned first.
     """
     from hybrid.analysis.inventory import Inventory
 
@@ -47,4 +47,7 @@ def _contents(file: pathlib.Path, options: dict[str, Any]) -> "Contents":
     if not files.is_source(file):
         files.refuse_for_archive(file, options)
         return hybrid.inspect(file)
-    return files.compile_model(file, **options).contents
+    from hybrid.archive.contents import Contents
+    from hybrid.compiler import compile_network
+
+    return Contents.of(compile_network(file, **files.compile_keywords(options)))  # A report needs no machine code.
