@@ -13,7 +13,7 @@ from tests.foreign import node_cases
 
 RARE = (
     "dft", "stft", "resize.*(cubic|antialias)", "l[12p]normalization", "reduce_log_sum_exp_(?!empty)", "hardmax",
-    "reduce_m.._bool", "eyelike", "constant_pad",
+    "reduce_m.._bool", "eyelike", "constant_pad(?!_negative_pads)",
 )  # fmt: skip
 
 

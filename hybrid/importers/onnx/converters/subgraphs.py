@@ -30,7 +30,7 @@ def converts_checked(*op_types: str) -> Callable[[Callable[..., Any]], Callable[
             assert schema is not None
             demand(schema.min_input <= len(operands) <= schema.max_input, f"it cannot take {len(operands)} operands")
             for name, declared in schema.attributes.items():
-                valid = given[name] == declared.type.value if name in given else not declared.required
+                valid = given[name] == int(declared.type) if name in given else not declared.required  # type: ignore[call-overload]
                 demand(valid, f"its attribute {name!r} is missing or has the wrong type")
             return convert(node, *operands)
 
