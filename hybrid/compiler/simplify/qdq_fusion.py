@@ -13,13 +13,14 @@ from hybrid.compiler.simplify import quantized_constants
 from hybrid.compiler.simplify.matching import is_clipped, same_encoding
 from hybrid.compiler.simplify.rewriting import Rewriter, graph_pass, sources_of
 from hybrid.graph import Node, Quantization, Tensor, ops
+from hybrid.graph.byte_functions import BYTES
 
 _MAX_DISTANCE = 8
 
 
 @graph_pass
 def fuse_qdq(edit: Rewriter, node: Node) -> Tensor | None:
-    if node.op != ops.Quantize("even") or node.output.dtype not in ("int8", "uint8"):
+    if node.op != ops.Quantize("even") or node.output.dtype not in BYTES:
         return None
     return _Fusion(edit, [node], ops.Clip()).result(node.inputs[0], node.output)
 
@@ -61,7 +62,7 @@ class _Fusion:
         if not producer or not distance:
             return None
         if isinstance(producer.op, ops.Dequantize):
-            return producer.inputs[0] if producer.inputs[0].dtype in ("int8", "uint8") else None
+            return producer.inputs[0] if producer.inputs[0].dtype in BYTES else None
         if isinstance(producer.op, ops.Reshape | ops.Transpose | ops.Slice | ops.MaxPool) and not is_clipped(
             producer.op
         ):

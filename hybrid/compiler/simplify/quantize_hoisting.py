@@ -8,13 +8,14 @@ import dataclasses
 from hybrid.compiler.simplify.matching import is_clipped
 from hybrid.compiler.simplify.rewriting import Rewriter, graph_pass
 from hybrid.graph import Node, Tensor, ops
+from hybrid.graph.byte_functions import BYTES
 
 _MAX_DISTANCE = 8
 
 
 @graph_pass
 def hoist_quantize(edit: Rewriter, node: Node) -> Tensor | None:
-    if node.op != ops.Quantize("even") or node.output.dtype not in ("int8", "uint8"):
+    if node.op != ops.Quantize("even") or node.output.dtype not in BYTES:
         return None
     x, passed = node.inputs[0], list[Node]()
     while len(passed) < _MAX_DISTANCE and (producer := edit.sole_producer(x)) and _commutes(producer.op):

@@ -6,15 +6,14 @@ Simplifying the graph turns each such sandwich into one quantized operator.
 import numpy as np
 
 from hybrid.graph import Quantization, Tensor, constant, ops
+from hybrid.graph.byte_functions import BYTES
 from hybrid.importers.builder import Dequantized
 from hybrid.importers.onnx.source_node import SourceNode, converts, demand, expect, known
-
-_BYTES = ("int8", "uint8")
 
 
 def _per_tensor(dtype: str, scale: Tensor, zero_point: Tensor | None) -> Quantization | None:
     """The quantization, if our operators can carry it."""
-    if dtype not in _BYTES or any(t.data is None or t.size != 1 for t in (scale, zero_point or scale)):
+    if dtype not in BYTES or any(t.data is None or t.size != 1 for t in (scale, zero_point or scale)):
         return None
     step = known(scale).item()
     return Quantization(step, known(zero_point).item() if zero_point else 0) if 0 < step < np.inf else None
@@ -57,7 +56,7 @@ def dequantize(node: SourceNode, q: Tensor, scale: Tensor, zero_point: Tensor | 
     if zero_point and (zero_point.data is None or zero_point.data.any()):
         steps = build.binary("sub", steps, build.cast(_aligned(node, zero_point, q), "float32"))
     real = build.binary("mul", steps, scales)
-    if real.data is not None and q.dtype in _BYTES:
+    if real.data is not None and q.dtype in BYTES:
         return Dequantized("", real.shape, real.dtype, data=real.data, scales=known(scales))
     return real
 
