@@ -118,11 +118,11 @@ def _noises(node: Node, ranges: int8.Ranges) -> dict[Tensor, float]:
         gains = {a: terms * ranges.summary(b).mean_square, b: terms * ranges.summary(a).mean_square}
     else:
         weights = np.asarray(node.inputs[1].data, np.float32)
-        live = weights[np.maximum(-result.lows, result.highs) > 0]
         taps_used = 1 / math.prod(node.op.strides) if isinstance(node.op, ops.ConvTranspose) else 1
-        gains = {node.inputs[0]: taps_used * energy(live) / len(weights)}
-    # A rounding error is uniform over one step.
-    return {x: _width(ranges, x) / int8.STEPS * math.sqrt(gain / 12 / result.mean_square) for x, gain in gains.items()}
+        gains = {node.inputs[0]: taps_used * energy(weights) / len(weights)}
+    # A rounding error is uniform over one step. A zero has none, and a ReLU that gives zero passes none on.
+    variances = {x: (_width(ranges, x) / int8.STEPS) ** 2 / 12 * ranges.summary(x).density for x in gains}
+    return {x: math.sqrt(variances[x] * gain * result.density / result.mean_square) for x, gain in gains.items()}
 
 
 def _largest_sum(node: Node, ranges: int8.Ranges) -> float:

@@ -51,6 +51,7 @@ class Summary:
         self.highs = np.full(channels, -np.inf, np.float32)
         self.sums = np.zeros(channels)
         self.energy = 0.0
+        self.nonzeros = 0
         self.rows = 0
         """How many values each channel has seen."""
         self.below, self.above = Peaks(), Peaks()
@@ -80,6 +81,7 @@ class Summary:
         with np.errstate(all="ignore"):
             self.sums += wide.sum(0).reshape(-1, channels).sum(0)
             self.energy += energy(wide)
+        self.nonzeros += int(np.count_nonzero(wide != 0))
         self.rows += rows
         self.below.add(-low)
         self.above.add(high)
@@ -92,6 +94,11 @@ class Summary:
     @property
     def mean_square(self) -> float:
         return self.energy / max(self.rows * len(self.sums), 1)
+
+    @property
+    def density(self) -> float:
+        """The share of values that are not zero."""
+        return self.nonzeros / max(self.rows * len(self.sums), 1)
 
     @property
     def typical_peak(self) -> float:

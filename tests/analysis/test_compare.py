@@ -1,12 +1,11 @@
 import json
-import tracemalloc
 
 import numpy as np
 import pytest
 
 import hybrid
 from hybrid import demo
-from tests.support.nets import Net
+from tests.support.nets import Net, samples_kept
 
 
 def found(report):
@@ -81,15 +80,11 @@ def test_the_report_prints_draws_and_converts(net, model):
     assert json.loads(report.to_json())["rows"][0]["node"] == "first"
 
 
-def test_memory_does_not_grow_with_the_samples(net, model):
-    def peak(count):
-        tracemalloc.start()
-        hybrid.compare(model, (net.samples(1) for _ in range(count)))
-        peak_bytes = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak_bytes
-
-    assert peak(80) < peak(20) + 20_000
+def test_memory_does_not_grow_with_the_samples():
+    net = Net(1, 8, 128, 128)
+    net.conv("x", 8, kernel=1)
+    model = hybrid.compile(net.model(), precision="int8", calibration=net.samples(2))
+    assert samples_kept(net, lambda samples: hybrid.compare(model, samples)) < 8
 
 
 def test_no_samples_are_refused(model):

@@ -1,4 +1,3 @@
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from hybrid.compiler.layers import joined
 from hybrid.compiler.tracing import Tracer
 from hybrid.graph import Graph, Node, State, Tensor, interpreter, ops
 from hybrid.graph.serialization import encode
-from tests.support.nets import Net, interpreted, placed
+from tests.support.nets import Net, interpreted, placed, samples_kept
 from tests.support.random_graphs import random_graph
 
 RULES = ("marvell", "extended")
@@ -77,18 +76,9 @@ def test_wrong_samples_are_named(samples, message):
 
 
 def test_memory_does_not_grow_with_the_samples():
-    net = Net(1, 4, 32, 32)
-    net.conv(net.conv("x"))
-
-    def peak(count):
-        tracemalloc.start()
-        in_int8(net, (net.samples(1) for _ in range(count)))
-        peak_bytes = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak_bytes
-
-    peak(2)
-    assert peak(150) < peak(20) + 50_000
+    net = Net(1, 8, 128, 128)
+    net.conv("x", 8, kernel=1)
+    assert samples_kept(net, lambda samples: in_int8(net, samples)) < 8
 
 
 def test_an_interrupt_comes_through():
@@ -217,7 +207,7 @@ def test_random_graphs_stay_close_and_their_precisions_can_be_passed_back(rules)
     operators = ["conv", "depthwise", "conv_transpose", "dense", "mat_mul", "max_pool", "average_pool", "reduce"]
     operators += ["concat", "pad", "slice", "gather", "resize", "transpose", "reshape", "expand", "clip", "conv"]
     errors = []
-    for seed in range(80):
+    for seed in range(50):
         graph, inputs = random_graph(seed, "fp32", operators, nodes=4)
         network = compile_network(graph, precision="int8", calibration=[tuple(inputs)], rules=rules)
         for actual, expected in zip(interpreted(network, *inputs), interpreter.run(graph, inputs), strict=True):

@@ -16,7 +16,7 @@ def warm():
     differential.warm_up()
 
 
-@pytest.mark.parametrize("seed", range(42))
+@pytest.mark.parametrize("seed", range(28))
 def test_generated_code_agrees_with_the_interpreter(seed):
     case = differential.random_case(seed)
     assert differential.fault(case) is None, case

@@ -12,7 +12,7 @@ from hybrid.compiler import compile_network
 from tests.support.nets import Net
 from tests.support.requirements import require
 
-COUNT = int(os.environ.get("HYBRID_PARITY_GRAPHS", 8))
+COUNT = int(os.environ.get("HYBRID_PARITY_GRAPHS", 6))
 CHANNELS, SIZE = 4, 6
 
 

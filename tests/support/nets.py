@@ -1,5 +1,7 @@
 """Small float ONNX models in NCHW, written one node at a time. A node and its result have the same name."""
 
+import tracemalloc
+
 import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
@@ -93,3 +95,14 @@ def int8_share(model):
 
 def placed(network):
     return {placement.node: placement for placement in network.placements}
+
+
+def samples_kept(net, consume):
+    """How many samples' worth more memory `consume` takes for 40 than for 4. Python's own pools vary by some MB."""
+    peaks = []
+    for count in (4, 40):
+        tracemalloc.start()
+        consume(net.samples(1) for _ in range(count))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    return (peaks[1] - peaks[0]) / net.samples(1).nbytes
