@@ -128,7 +128,7 @@ def _attribute(schema: onnx.defs.OpSchema, name: str, value: object) -> onnx.Att
     if isinstance(value, np.ndarray):
         value = numpy_helper.from_array(value)
     # An empty list says nothing of its type.
-    kind = schema.attributes[name].type.value if value in ([], ()) else None
+    kind = int(schema.attributes[name].type) if value in ([], ()) else None  # type: ignore[call-overload]
     return helper.make_attribute(name, value, attr_type=kind)
 
 
