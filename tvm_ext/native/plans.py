@@ -86,7 +86,7 @@ class Runner:
         self._spaces[CONSTANTS], self._spaces[SCRATCH] = address(loaded.code.constants), address(memory)
         self._offsets = np.zeros(header.tensors, np.int64)
         self._offsets[:] = 0 if offsets is None else offsets
-        self._operands = aligned(8 * header.most_operands)
+        self._operands = aligned(8 * header.operands)
         self._reference = _reference_step(loaded)
         self._record = plans.Runner(
             plan=address(loaded.table),

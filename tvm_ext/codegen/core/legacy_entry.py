@@ -60,7 +60,7 @@ def hybrid_run_function(
     if count != plan.tensors or not _all_fit(function.parameters, values, codes, count):
         return _fail(b"The arguments differ from the layer's compact tensors in number, type or shape.")
     tensor_bytes = plan.scratch_bytes + plan.workspace_bytes
-    memory = libc.allocate(tensor_bytes + 8 * (FIRST_TENSOR + count + plan.most_operands))
+    memory = libc.allocate(tensor_bytes + 8 * (FIRST_TENSOR + count + plan.operands))
     if not memory:
         return _fail(b"There is not enough memory for the layer.")
     runner, spaces = local(Runner), words(memory + tensor_bytes)

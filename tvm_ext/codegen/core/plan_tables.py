@@ -20,7 +20,7 @@ def plan_table(plan: Plan, kernels: Mapping[str, int], inputs: int, outputs: int
         rounds_to_half=plan.rounds_to_half,
         scratch_bytes=plan.scratch_bytes + -plan.scratch_bytes % 64,
         workspace_bytes=plan.workspace_bytes + -plan.workspace_bytes % 64,
-        most_operands=max((len(call.operands) for call in plan.calls), default=0),
+        operands=sum(len(call.operands) for call in plan.calls),
     )
     parts = [bytes(header)]
     for call in plan.calls:

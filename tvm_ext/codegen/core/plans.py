@@ -23,7 +23,8 @@ class PlanHeader(Record):
     rounds_to_half: int
     scratch_bytes: int
     workspace_bytes: int
-    most_operands: int
+    operands: int
+    """Of all calls together."""
 
 
 @record
@@ -79,7 +80,9 @@ def run_bound(runner: Runner) -> int:
         header, places = CallHeader.at(position), words(position + ctypes.sizeof(CallHeader))
         position = address_of(places) + 16 * header.operands
         for index in range(header.operands):
-            operands[index] = spaces[places[2 * index]] + places[2 * index + 1]
+            operand = spaces[places[2 * index]] + places[2 * index + 1]
+            if operands[index] != operand:  # a write would take the line out of the workers' caches
+                operands[index] = operand
         start_ns = now_ns() if clocks_ns else 0
         if header.kernel == REFERENCE:
             status |= restore_float_state(callers_state)
@@ -93,6 +96,7 @@ def run_bound(runner: Runner) -> int:
             clocks_ns[number] += now_ns() - start_ns
         if status & _STOPPING:
             break
+        operands = words(address_of(operands) + 8 * header.operands)
     status |= restore_float_state(callers_state)
     if status & OVERFLOW_RAISED and plan.rounds_to_half:
         status |= Status.HALF_OVERFLOW

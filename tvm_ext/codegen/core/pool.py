@@ -1,9 +1,9 @@
 """The threads that share a kernel's items with its caller.
 
 Thread t always owns the t-th part of the items, so what it wrote in one call is in its cache for the next. It works
-from the front of its part, then takes from the back of the others'. The caller never waits for a worker that has not
-started: so one that is asleep, has no core, or was lost in a fork costs only its help. The pool serves one caller at
-a time, and any other works alone.
+from the front of its part, then in a long job takes from the back of the others'. The caller never waits for a worker
+that has not started: so one that is asleep, has no core, or was lost in a fork costs only its help. The pool serves
+one caller at a time, and any other works alone.
 """
 
 import ctypes
@@ -29,6 +29,8 @@ MOST_THREADS = 256
 _MOST_ITEMS = (1 << 31) - 1
 _LEAST_SHARE = 8
 """A part is taken in halves, down to this fraction of it."""
+_WORTH_STEALING_NS = 10_000
+"""After a shorter part, a look at another core's cache line costs more than it can save."""
 _SPINS_PER_CHECK = 256
 _SPIN_NS = 300_000
 
@@ -123,28 +125,33 @@ def _post(seat: _Seat, job: Job, threads: int, state: int, number: int) -> None:
 
 
 def _work(seat: _Seat, number: int) -> int:
-    """Do items until none is left untaken, starting with one's own."""
-    status = 0
-    for distance in range(seat.threads):
-        other = number + distance
-        untaken = address_of(_seat(other if other < seat.threads else other - seat.threads).untaken)
-        while True:
-            span = atomic_load(untaken)
-            first, end = span & _MOST_ITEMS, span >> 32
-            if first == end:
-                break
-            count = min(end - first, max((end - first + 1) >> 1, seat.least_items))
-            if replace_if(untaken, span, span - (count << 32) if distance else span + count):
-                first = end - count if distance else first
-                status |= call(seat.kernel, seat.operands, first, first + count, seat.workspace)
+    """Do one's own part; then, if the job is a long one, what is left of the others'."""
+    start_ns = now_ns()
+    status = _take_all(seat, seat)
+    if now_ns() - start_ns > _WORTH_STEALING_NS:
+        for distance in range(1, seat.threads):
+            status |= _take_all(seat, _seat((number + distance) % seat.threads))
     return status
 
 
+def _take_all(taker: _Seat, owner: _Seat) -> int:
+    status, untaken, is_stolen = 0, address_of(owner.untaken), address_of(taker) != address_of(owner)
+    while True:
+        span = atomic_load(untaken)
+        first, end = span & _MOST_ITEMS, span >> 32
+        if first == end:
+            return status
+        count = min(end - first, max((end - first + 1) >> 1, taker.least_items))
+        if replace_if(untaken, span, span - (count << 32) if is_stolen else span + count):
+            first = end - count if is_stolen else first
+            status |= call(taker.kernel, taker.operands, first, first + count, taker.workspace)
+
+
 def _collect(seat: _Seat) -> int:
-    """Withdraw the job from a worker that has not started on it, or wait until it has finished."""
+    """Take over the part of a worker that has not started on it, or wait until the worker has finished."""
     state = address_of(seat.state)
     if atomic_load(state) == _POSTED and replace_if(state, _POSTED, _IDLE):
-        return 0
+        return _take_all(_seat(0), seat)
     if not _spin_while(state, _RUNNING, False) and replace_if(state, _RUNNING, _AWAITED):
         _sleep(_seat(0))  # the worker may have lost its core, and can then move to this one
     return seat.status
