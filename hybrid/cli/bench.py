@@ -1,5 +1,6 @@
 """`hybrid bench`"""
 
+import math
 import pathlib
 from typing import Any
 
@@ -11,7 +12,7 @@ from hybrid.cli import files, parameters
 @click.command("bench")
 @parameters.file
 @parameters.input_options
-@click.option("--seconds", type=click.FloatRange(0, 3600, min_open=True), default=1.0, help="How long to time calls.")
+@click.option("--seconds", default=1.0, help="How long to time calls.")
 @parameters.as_json
 @parameters.machine_options
 @parameters.compile_options
@@ -25,5 +26,7 @@ def command(
     """
     from hybrid.analysis import timing
 
+    if not 0 < seconds < math.inf:
+        raise click.UsageError(f"--seconds must be a positive number; got {seconds}.")
     model = files.open_model(file, **options)
     files.print_report(timing.measure(model, files.read_inputs(model, inputs, fill_mode), seconds), as_json)

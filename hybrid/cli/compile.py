@@ -36,8 +36,7 @@ def _without_effect(*names: str, choices: list[str] | None = None) -> Any:
 @_without_effect("--cross-compiler-options")
 def command(file: pathlib.Path, output: pathlib.Path, dump_offloads: pathlib.Path | None, **options: Any) -> None:
     """Compile an ONNX or TFLite file to an archive."""
-    for written in output, dump_offloads:
-        files.check_distinct(written, file, options["calibration"])
+    files.check_distinct([output, dump_offloads], [file, options["calibration"]])
     options = tvmc_target.resolved(options)
     cpu = options.pop("cpu")
     model = hybrid.compile(file, **files.compile_keywords(options))

@@ -1,9 +1,10 @@
 """The files that commands read and write."""
 
+import os
 import pathlib
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from tokenize import TokenError
 from typing import TYPE_CHECKING, Any
 
@@ -46,9 +47,13 @@ def refuse_for_archive(path: pathlib.Path, options: Mapping[str, Any]) -> None:
         raise click.UsageError(f"{given[0]} applies to an .onnx or .tflite file, and '{path}' is compiled already.")
 
 
-def check_distinct(output: pathlib.Path | None, *inputs: pathlib.Path | None) -> None:
-    if output and output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
-        raise hybrid.Error(f"'{output}' is an input of this command, and would be overwritten.")
+def check_distinct(outputs: Iterable[pathlib.Path | None], inputs: Iterable[pathlib.Path | None]) -> None:
+    """Refuse to write one file twice, or to write a file that is read."""
+    taken = {os.path.realpath(path) for path in inputs if path}
+    for output in filter(None, outputs):
+        if os.path.realpath(output) in taken:
+            raise hybrid.Error(f"'{output}' has another use in this command, and would be overwritten.")
+        taken.add(os.path.realpath(output))
 
 
 def read_arrays(path: pathlib.Path) -> "np.ndarray | dict[str, np.ndarray]":

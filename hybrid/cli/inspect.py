@@ -31,7 +31,8 @@ def command(file: pathlib.Path, as_json: bool, explain: bool, html: pathlib.Path
     """
     from hybrid.analysis.inventory import Inventory
 
-    files.check_distinct(html, file, options["calibration"])
+    if html and html.exists() and html.suffix not in (".html", ".htm"):  # As in `--html *.tar`.
+        raise hybrid.Error(f"'{html}' is no HTML file, and would be overwritten by the report.")
     contents = _contents(file, options)
     inventory = Inventory.of(contents)
     if html:

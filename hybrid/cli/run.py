@@ -52,8 +52,7 @@ def command(
 
     if many and (not inputs or profile or trace):
         raise click.UsageError("--map needs --inputs, and does not go with --profile or --trace.")
-    for written in outputs, trace:
-        files.check_distinct(written, file, inputs, options["calibration"])
+    files.check_distinct([outputs, trace], [file, inputs, options["calibration"]])
     model = files.open_model(file, **options)
     arrays = files.read_inputs(model, inputs, None if many else fill_mode)
 

@@ -46,6 +46,14 @@ def test_the_source_is_never_overwritten(cli):
 
 
 @pytest.mark.parametrize(
+    "line", ["compile digits.onnx -o digits.tar --dump-offloads digits.tar", "inspect --html digits.tar digits.onnx"]
+)
+def test_a_report_never_takes_an_archives_place(cli, digits_archive, line):
+    assert "would be overwritten" in cli(line, status=4).stderr
+    assert pathlib.Path("digits.tar").read_bytes() == digits_archive.read_bytes()
+
+
+@pytest.mark.parametrize(
     ("text", "shapes"),
     [
         ("a:[1,3,224,224] b:[1,10]", {"a": (1, 3, 224, 224), "b": (1, 10)}),
