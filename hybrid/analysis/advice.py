@@ -8,8 +8,9 @@ from hybrid.analysis.grouping import grouped
 from hybrid.analysis.subject import is_opaque
 from hybrid.analysis.work import crossing_bytes, multiply_adds, total_multiply_adds
 from hybrid.compiler import placement
+from hybrid.compiler.links import Links
 from hybrid.compiler.regions import schedule
-from hybrid.compiler.rules import EXTENDED, HEAVY, RULE_SETS, Links, RuleSet, operator_name
+from hybrid.compiler.rules import EXTENDED, HEAVY, RULE_SETS, RuleSet, operator_name
 from hybrid.graph import Graph, Node, ops
 from hybrid.graph.network import Layer, Network
 
