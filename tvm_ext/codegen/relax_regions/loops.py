@@ -1,12 +1,13 @@
 """The few pieces of TIR from which our own loops for ONNX's operators are written."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from tvm import tirx
 from tvm.ir import Expr
 
 Index = list[Expr]
-Buffer = tirx.Var
+Buffer: TypeAlias = tirx.Var
 
 
 def nest(shape: Sequence[Expr | int], body: Callable[[Index], tirx.Stmt]) -> tirx.Stmt:
