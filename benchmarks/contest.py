@@ -57,9 +57,10 @@ def contest(path: pathlib.Path, settings: Settings) -> Result:
         references = [run() for run in rivals.values()]
         if not references:
             raise WrongResultError("no other runtime reads it, so there is nothing to check against")
-        # Where a quantized model ends in an arg max, one step of rounding moves the result far, in any runtime.
-        spread = error_of(references[0], references[-1])
-        tolerance = max(QUANTIZED_TOLERANCE, 2 * spread) if quantized else FLOAT_TOLERANCE
+        if quantized and path.suffix == ".tflite":
+            # Before an arg max, one step of rounding moves a result far. Only these kernels round as we do.
+            references.append(peers.litert(path, inputs, 1, reference_kernels=True)())
+        tolerance = QUANTIZED_TOLERANCE if quantized else FLOAT_TOLERANCE
     checked = (
         models.values()
         if quantized

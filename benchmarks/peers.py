@@ -39,10 +39,11 @@ def openvino(path: pathlib.Path, inputs: Inputs, threads: int) -> Run:
     return lambda: request.infer(inputs, share_inputs=True).to_tuple()
 
 
-def litert(path: pathlib.Path, inputs: Inputs, threads: int) -> Run:
-    from ai_edge_litert.interpreter import Interpreter
+def litert(path: pathlib.Path, inputs: Inputs, threads: int, *, reference_kernels: bool = False) -> Run:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    interpreter = Interpreter(str(path), num_threads=threads)
+    kernels = OpResolverType.BUILTIN_REF if reference_kernels else OpResolverType.AUTO
+    interpreter = Interpreter(str(path), num_threads=threads, experimental_op_resolver_type=kernels)
     interpreter.allocate_tensors()
     feeds = [(port["index"], inputs[port["name"]]) for port in interpreter.get_input_details()]
     outputs = [port["index"] for port in interpreter.get_output_details()]
