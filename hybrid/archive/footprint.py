@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from hybrid.graph import Graph
+from hybrid.graph import Graph, Tensor
 
 TILE_COUNT = 8
 TILE_BYTES = 1 << 20
@@ -35,7 +35,7 @@ class Footprint:
 def footprint(graph: Graph, tiles: int) -> Footprint:
     """The needs of a layer's program, with its nodes run in order."""
     live = set(graph.outputs)
-    weights = set()
+    weights: set[Tensor] = set()
     peak = size = sum(tensor.size_bytes for tensor in live)
     for node in reversed(graph.nodes):
         weights.update(tensor for tensor in node.inputs if tensor.data is not None)

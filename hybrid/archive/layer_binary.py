@@ -9,7 +9,7 @@ import errno
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -208,7 +208,7 @@ def write(layer: Layer, tiles: int, *, pinned: bool) -> bytes:
             raise Error(f"Layer '{layer.name}' is larger than the 4 GiB that an MRVL layer binary can hold.")
         fields[name] = offset, len(section)
         offset += len(section)
-    values = {
+    values: dict[str, Any] = {
         "magic": layout.MAGIC,
         "metadata_version": layout.VERSION,
         "metadata_size": layout.SIZE_BYTES,

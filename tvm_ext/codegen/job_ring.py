@@ -4,6 +4,8 @@ Jobs are numbered from 0 without end, and job n lies in place n % CAPACITY. Eith
 since waking a thread costs as much as many small jobs, and then sleeps.
 """
 
+# mypy: disable-error-code="empty-body"
+
 import ctypes
 import time
 from typing import Annotated
