@@ -13,14 +13,24 @@ from hybrid.lowering.terms import Epilogue
 from hybrid.lowering.tiling import FIRST_CACHE_BYTES
 from hybrid.lowering.views import View
 from tvm_ext.codegen.builder import ceil_div, round_up
+from tvm_ext.codegen.isa import InstructionSet
 from tvm_ext.codegen.kernels.depthwise import Depthwise, Rows
 from tvm_ext.codegen.kernels.products import BUSY_ACCUMULATORS
 from tvm_ext.codegen.kernels.staging import Staging, Window
 
 _LONGEST_TILE = 320
 """In multiplies, which bounds the size of the code."""
+_LONGEST_SUM = 512
+"""In multiplies for one result. Longer ones take seconds to compile, and run as fast in a convolution's loops."""
 _STAGING_COST = {1: 2, 2: 3, 4: 4}
 """The instructions for one staged vector, by the rows that it interleaves."""
+
+
+def suits(isa: InstructionSet, filters: Filters) -> bool:
+    """Whether each group reads one channel, gives too few to fill a vector, and has few enough taps to unroll."""
+    outputs, rows, columns, channels = filters.weights.shape
+    is_narrow = filters.groups > 1 and channels == 1 and outputs < filters.groups * isa.lanes
+    return is_narrow and rows * columns <= _LONGEST_SUM * filters.arithmetic(isa).value
 
 
 def convolve(

@@ -126,7 +126,7 @@ def _convolve(
     if window.kernel[0] == source.view.shape[1] == epilogue.shape[1] == 1 and not window.padding[0]:
         # Images of one row become the rows of one image, so that a tile can span several.
         source, epilogue = source.map(_batch_as_rows), epilogue.map(_batch_as_rows)
-    if filters.groups == 1 or filters.weights.shape[3] > 1 or outputs >= filters.groups * schedule.isa.lanes:
+    if not depthwise.suits(schedule.isa, filters):
         _convolve_channels(schedule, source, filters, window, epilogue, label)
         return
     if outputs > filters.groups:

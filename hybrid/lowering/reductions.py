@@ -116,6 +116,8 @@ def _widened(schedule: Schedule, view: View) -> View:
 
 
 def _cells_inside(window: Window, axis: int, source: View, node: Node) -> np.ndarray:
-    starts = np.arange(node.output.shape[1 + axis]) * window.strides[axis] - window.padding[axis]
-    cells = starts[:, None] + np.arange(window.kernel[axis]) * window.dilations[axis]
-    return ((cells >= 0) & (cells < source.shape[1 + axis])).sum(1)
+    """For each result along an axis, the cells of its window that are not padding."""
+    taps, stride, gap, padding = window.along(axis)
+    starts = np.arange(node.output.shape[1 + axis]) * stride - padding
+    first, stop = (np.clip((edge - starts + gap - 1) // gap, 0, taps) for edge in (0, source.shape[1 + axis]))
+    return stop - first

@@ -82,3 +82,9 @@ def test_an_index_outside_its_axis_is_reported(index, status):
     lowered = Lowered(graph_of(node(ops.Gather(0), table, Tensor("i", (1,), "int64"), shape=(1, 2))))
     lowered(np.int64([index]))
     assert lowered.status == status
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), [("float32", (31, 31)), ("int8", (1, 2101))])
+def test_a_very_large_depthwise_kernel_is_not_unrolled(dtype, kernel):
+    lowered = checked(graph_of(conv(image((1, 3, 9, 4), dtype), 4, kernel, groups=4)))
+    assert sum(map(len, lowered.build.objects)) < 20_000
