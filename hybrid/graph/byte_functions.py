@@ -38,7 +38,7 @@ def function_of(node: Node, known: Mapping[Tensor, ByteFunction]) -> ByteFunctio
             found.append(function)
         elif tensor.data is not None and isinstance(node.op, ops.Table) and index == 1:
             operands.append(tensor.data)
-        elif tensor.data is not None and (tensor.data == tensor.data.flat[0]).all():
+        elif tensor.data is not None and is_one_number(tensor.data):
             operands.append(tensor.data.reshape(-1)[:1])
         else:
             return None
@@ -49,6 +49,12 @@ def function_of(node: Node, known: Mapping[Tensor, ByteFunction]) -> ByteFunctio
     if result.dtype == "float16" and np.isinf(values).any():
         return None
     return ByteFunction(found[0].root, values, (*dict.fromkeys(step for f in found for step in f.nodes), node))
+
+
+def is_one_number(values: np.ndarray) -> bool:
+    """Whether the first element can stand for all. A negative zero cannot: it equals zero, but divides otherwise."""
+    first = values.flat[0]
+    return bool((values == first).all()) and not (first == 0 and np.signbit(values).any())
 
 
 def _function(tensor: Tensor, known: Mapping[Tensor, ByteFunction]) -> ByteFunction | None:

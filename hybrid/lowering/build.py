@@ -20,7 +20,7 @@ from hybrid.lowering import (
     tables,
 )
 from hybrid.lowering.constants import Constants
-from hybrid.lowering.fusion import Group, fuse, stored_table
+from hybrid.lowering.fusion import Group, fuse, is_known, stored_table
 from hybrid.lowering.schedule import Schedule
 from hybrid.lowering.views import View
 from tvm_ext.codegen.kernels import Module
@@ -73,12 +73,12 @@ class _Lowering:
         graph = recurrent.unroll(pruning.prune(tables.tabulate(graph), self.module.isa.lanes))
         schedule = Schedule(graph, self.module, self.constants)
         movement.wish_for_places(schedule, graph)
-        for group in fuse(graph, lambda node: type(node.op) in _FUSING_RULES and not _is_known(node)):
+        for group in fuse(graph, lambda node: type(node.op) in _FUSING_RULES):
             schedule.sources = tuple(dict.fromkeys(name for node in group.nodes for name in node.sources))
             node = group.nodes[-1]
             if not any(tensor.size for tensor in node.outputs):
                 schedule.views.update({tensor: View.new(tensor.shape, tensor.dtype) for tensor in node.outputs})
-            elif len(group.nodes) == 1 and _is_known(node):
+            elif is_known(node):
                 operands = [np.zeros(t.shape, t.dtype) if t.data is None else t.data for t in node.inputs]
                 results = map(View.of_constant, interpreter.evaluate(node, operands))
                 schedule.views.update(zip(node.outputs, results, strict=True))
@@ -107,11 +107,6 @@ class _Lowering:
             self._foreign_kernels[op.model] = symbol, region.workspace_bytes
         symbol, workspace_bytes = self._foreign_kernels[op.model]
         schedule.append(Call(symbol, op.op_type, node.sources, ()), operands, workspace_bytes)
-
-
-def _is_known(node: Node) -> bool:
-    """Whether the results can be computed now: each operand is a constant or has no elements."""
-    return bool(node.inputs) and all(tensor.data is not None or not tensor.size for tensor in node.inputs)
 
 
 def _elementwise(schedule: Schedule, group: Group) -> None:

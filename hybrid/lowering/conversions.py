@@ -40,7 +40,7 @@ def cast(x: Term, dtype: str) -> Term:
     if dtype == "bool":
         return x if x.dtype == "bool" else ~x.equals(0)
     if dtype.startswith("float"):
-        return x.cast("float32")
+        return x.cast(working_type(dtype))
     return _saturated(x, dtype) if x.is_float else wrapped(x, dtype)
 
 
@@ -60,6 +60,7 @@ def _without_nan(x: Term) -> Term:
 
 def _saturated(x: Term, dtype: str) -> Term:
     limits = np.iinfo(dtype)
-    beyond = np.float32(limits.max + 1)
-    inside = _without_nan(x).clamp(limits.min, float(np.nextafter(beyond, np.float32(0)))).cast(working_type(dtype))
+    beyond = np.array(limits.max + 1.0, x.dtype)
+    greatest = float(np.nextafter(beyond, np.zeros_like(beyond)))
+    inside = _without_nan(x).clamp(limits.min, greatest).cast(working_type(dtype))
     return inside if itemsize(dtype) <= 2 else (x >= beyond).select(inside.like(limits.max), inside)

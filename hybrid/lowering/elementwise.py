@@ -116,4 +116,6 @@ def _unary(op: ops.Unary, x: Term) -> Term:
 
 
 def _in_range(node: Node, term: Term) -> Term:
-    return term if term.is_float or term.dtype == "bool" else conversions.wrapped(term, node.output.dtype)
+    if term.is_float or term.dtype == "bool":
+        return term
+    return conversions.wrapped(term.apply("after_overflow"), node.output.dtype)

@@ -14,6 +14,8 @@ from hybrid.lowering.views import View
 from tvm_ext.codegen.kernels.formula import working_type
 
 _LONGEST_TAIL = 12
+_LARGEST_WIDENED_CONSTANT = 4096
+"""In elements. Smaller constants are stored in their working type, which saves converting them at each use."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -66,28 +68,38 @@ def fuse(graph: Graph, takes_tail: Callable[[Node], bool]) -> list[Group]:
     owners: dict[Node, Group] = {}
     groups = []
     for node in reversed(graph.nodes):
-        is_elementwise = isinstance(node.op, ELEMENTWISE)
         users = readers.get(node.output, [])
         group = owners[users[0]] if users and node.output not in outputs else None
-        joins = (
-            group is not None
-            and all(owners[user] is group and user is not group.head for user in users)
-            and node.output.shape == group.tail[-1].output.shape
-            and not isinstance(node.op, ops.Table)
-            and (len(group.tail) < _LONGEST_TAIL if is_elementwise else group.head is None and takes_tail(node))
-        )
-        if group is None or not joins:
-            groups.append(group := Group(None, []))
+        read_by_one_tail = all(owners[user] is group and user is not owners[user].head for user in users)
+        if not (group and read_by_one_tail and _may_join(node, group, takes_tail)):
+            group = Group(None, [])
+            groups.append(group)
         owners[node] = group
-        if is_elementwise:
+        if isinstance(node.op, ELEMENTWISE):
             group.tail.insert(0, node)
         else:
             group.head = node
     return groups[::-1]
 
 
+def is_known(node: Node) -> bool:
+    """Whether the results can be computed now: each operand is a constant or has no elements."""
+    return bool(node.inputs) and all(tensor.data is not None or not tensor.size for tensor in node.inputs)
+
+
+def _may_join(node: Node, group: Group, takes_tail: Callable[[Node], bool]) -> bool:
+    """A table is looked up as a result is stored, so nothing can follow it."""
+    if is_known(node) or isinstance(node.op, ops.Table) or node.output.shape != group.tail[-1].output.shape:
+        return False
+    if isinstance(node.op, ELEMENTWISE):
+        return len(group.tail) < _LONGEST_TAIL
+    return group.head is None and takes_tail(node)
+
+
 def read(schedule: Schedule, tensor: Tensor) -> Term:
-    if tensor.data is not None and (tensor.size < 4096 or tensor.dtype == working_type(tensor.dtype)):
+    if tensor.data is not None and (
+        tensor.size < _LARGEST_WIDENED_CONSTANT or tensor.dtype == working_type(tensor.dtype)
+    ):
         return Term.constant(tensor.data, working_type(tensor.dtype))
     view = schedule.adjacent(tensor)
     shift = code_shift(tensor.dtype, view.dtype)

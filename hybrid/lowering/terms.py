@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hybrid.graph.byte_functions import is_one_number
 from hybrid.lowering.views import View
 from tvm_ext.codegen.kernels.formula import Formula, Step, working_type
 
@@ -43,7 +44,7 @@ class Term:
     def constant(values: ArrayLike, dtype: str) -> Term:
         with np.errstate(over="ignore"):
             array = np.asarray(values).astype(dtype)
-        if (array == array.flat[0]).all():
+        if is_one_number(array):
             return Term("number", dtype, literal=array.flat[0].item())
         return Term.load(View.of_constant(array))
 

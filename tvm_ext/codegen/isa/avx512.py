@@ -29,7 +29,7 @@ class Avx512Vnni(Avx2):
         if vector.dtype != "int32":
             return super().permute(vector, order)
         k = vector.builder
-        zeros = (k.first >> 63).cast("int32").broadcast(self.lanes)
+        zeros = k.hidden_zero("int32", self.lanes)
         return vector.call("x86.avx512.permvar.si.512", shuffle([k.lane_numbers(self.lanes)], order) + zeros)
 
     def look_up(self, table: Pointer, codes: Value) -> Value:

@@ -62,7 +62,7 @@ class Cell:
 
 def working_type(dtype: str) -> str:
     """What elements of this type are computed in."""
-    if dtype.startswith("float"):
+    if dtype == "float16":
         return "float32"
     return "int32" if dtype != "bool" and itemsize(dtype) < 4 else dtype
 
@@ -90,6 +90,11 @@ def minimum(a: Value, b: Value) -> Value:
     return b.equals(b).select(a.at_most(b), b) if a.is_float else a.at_most(b)
 
 
+def _after_overflow(value: Value) -> Value:
+    """TVM promises LLVM that integers never wrap. This hides a result that may have, lest `x + 1 < x` be folded."""
+    return value << (value.builder.hidden_zero(value.dtype, value.lanes) & 1)
+
+
 def _intrinsic(name: str) -> Callable[..., Value]:
     return lambda first, *others: first.call(name, *others)
 
@@ -102,6 +107,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     **{name: getattr(functions, name) for name in ("exp", "sigmoid", "silu", "tanh", "erf", "gelu", "gelu_tanh")},
     "maximum": maximum,
     "minimum": minimum,
+    "after_overflow": _after_overflow,
     "multiply_add": functions.multiply_add,
     "high_product": lambda a, b: a.builder.isa.high_product(a, b),
 }
