@@ -4,6 +4,7 @@ from hybrid.importers.onnx.converters import (  # noqa: F401
     composites,
     constants,
     control_flow,
+    convolutions,
     einsum,
     elementwise,
     matrices,
@@ -11,6 +12,7 @@ from hybrid.importers.onnx.converters import (  # noqa: F401
     movement,
     normalization,
     older_forms,
+    pools,
     quantized,
     recurrent,
     reduction,
@@ -18,5 +20,4 @@ from hybrid.importers.onnx.converters import (  # noqa: F401
     resize,
     sequences,
     spectral,
-    windows,
 )

@@ -22,3 +22,18 @@ def reduction_without_a_body(node: SourceNode, x: Tensor, *_: Tensor) -> Tensor:
 def pad_with_narrow_axes(node: SourceNode, *operands: Tensor) -> Tensor:
     expect(len(operands) == 4 and isinstance(operands[3], Tensor) and operands[3].dtype == "int32")
     return node.scope.apply("Pad", *operands[:3], node.build.cast(operands[3], "int64"), **node.attributes())
+
+
+@converts("RoiAlign", raw=True)
+def roi_align_without_a_shift(node: SourceNode, *operands: Tensor) -> Tensor:
+    """Opset 16 changed the default, and the reference knows only the new one."""
+    expect(node.version < 16)
+    attributes = node.attributes() | {"coordinate_transformation_mode": "output_half_pixel"}
+    return node.scope.apply("RoiAlign", *operands, **attributes)
+
+
+@converts("OneHot", raw=True)
+def one_hot_with_a_listed_depth(node: SourceNode, *operands: Tensor) -> Tensor:
+    expect(len(operands) == 3 and isinstance(operands[1], Tensor) and operands[1].shape == (1,))
+    indices, depth, values = operands
+    return node.scope.apply("OneHot", indices, node.build.reshape(depth, ()), values, **node.attributes())
