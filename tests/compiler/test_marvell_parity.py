@@ -75,8 +75,12 @@ def test_the_same_operators_are_offloaded_as_by_tvm(tmp_path):
         ours = {placement.node: placement for placement in compile_network(path).placements}
         assert {name for name, each in ours.items() if each.op in ("Conv", "Gemm")} <= theirs.keys()
         kinds += theirs.values()
-        # We fold a pad into its convolution even where TVM leaves it before the change of layout, on the host.
-        compared = [ours[name] for name in theirs if ours[name].kind != "folded" and ours[name].op != "Pad"]
+        # We fold a pad even where TVM leaves it on the host, in NCHW. What makes its operand then joins the region too.
+        pads = [
+            node for node in onnx.load(path).graph.node if node.op_type == "Pad" and theirs.get(node.name) == "llvm"
+        ]
+        known = {name for node in pads for name in (node.name, node.input[0])}
+        compared = [ours[name] for name in theirs.keys() - known if ours[name].kind != "folded"]
         if wrong := [(each.node, each.reason) for each in compared if each.kind != theirs[each.node]]:
             differences[path.stem] = wrong
     assert not differences

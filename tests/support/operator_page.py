@@ -58,8 +58,9 @@ the tables allow still stays on the host for these reasons:
 
 - TVM offloads float32 graphs only. We apply the same rules to quantized and fp16 graphs.
 - We simplify more before we partition, so a node that TVM keeps on the host may be folded into a convolution: a
-  multiplication by a constant, or a pad of a tensor that is still NCHW. A mean over height and width counts as a global
-  average pool. The adds within a spelled-out activation or norm go where that activation or norm goes.
+  multiplication by a constant, or a pad of a tensor that is still NCHW. An add before such a pad then joins the
+  region too. A mean over height and width counts as a global average pool.
+  The adds within a spelled-out activation or norm go where that activation or norm goes.
 - An open batch axis becomes 1, so it does not keep a convolution on the host.
 - TVM offloads a convolution or dense layer whose weights are computed, which its code generator cannot handle. We
   do not.
