@@ -4,6 +4,8 @@ import bisect
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
+from tvm_ext.sizes import round_up
+
 
 class _Sized(Protocol):
     @property
@@ -24,7 +26,7 @@ def plan_offsets(uses: Sequence[Sequence[_Buffer]], alignment: int) -> tuple[dic
     for step, buffers in enumerate(uses):
         for buffer in buffers:
             if buffer not in spans:
-                start, size_bytes = 0, buffer.size_bytes + -buffer.size_bytes % alignment
+                start, size_bytes = 0, round_up(buffer.size_bytes, alignment)
                 for begin, end in live:
                     if start + size_bytes <= begin:
                         break

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tvm_ext.codegen.builder import ALIGNMENT, round_up
+from tvm_ext.sizes import ALIGNMENT, round_up
 
 
 class Constants:

@@ -12,13 +12,13 @@ from hybrid.lowering.filters import Filters, Source, as_lanes
 from hybrid.lowering.schedule import Schedule
 from hybrid.lowering.terms import Epilogue
 from hybrid.lowering.views import View, collapse
-from tvm_ext.codegen.builder import ceil_div, round_up
 from tvm_ext.codegen.isa import InstructionSet
 from tvm_ext.codegen.kernels.convolution import Convolution
 from tvm_ext.codegen.kernels.formula import Access
 from tvm_ext.codegen.kernels.products import Arithmetic, Reduction
-from tvm_ext.codegen.kernels.staging import Staging, Window
+from tvm_ext.codegen.kernels.staging import Image, Staging, Window
 from tvm_ext.codegen.values import itemsize
+from tvm_ext.sizes import ceil_div, round_up
 
 _PIXEL_STAGING_COST = 4
 _LONGEST_SHORTENED_RUN = 12
@@ -39,6 +39,7 @@ class Layout:
     fold: int
     merged: int
     shares_loads: bool
+    """These three are as in `Reduction`."""
     is_staged: bool
     run_taps: int
     """The kernel columns whose activations are adjacent, and are cut into steps together."""
@@ -157,25 +158,35 @@ def specify(isa: InstructionSet, source: Source, window: Window, layout: Layout,
     band = tiling.choose_band((shape[-3], shape[-2]), (height, width), window, pixel_bytes, weight_bytes, may_cut_rows)
     staging = None
     if layout.is_staged:
-        size = window.reach(0, band[0]), window.reach(1, band[1] * merged), image.channels
-        staging = Staging(image, dtype, *size, window.padding[1], window.is_padded(0, shape[-3], image.height))
-
-    place, step_bytes = staging or image, 4 * fold
-    depth, tap_bytes = _depth(image.channels, layout), window.dilations[1] * place.pixel_bytes
-    loops = [(window.kernel[0], window.dilations[0] * place.row_bytes)]
-    last_groups = layout.run_taps * image.channels % fold if layout.arithmetic is Arithmetic.FLOATS else 0
-    if layout.shares_loads:
-        loops, taps = [*loops, (depth, step_bytes)], [column * tap_bytes for column in range(window.kernel[1])]
-    else:
-        unroll = depth if last_groups else tiling.unrolling(depth, height * width * merged * vectors)
-        loops += [(window.kernel[1] // layout.run_taps, tap_bytes), (depth // unroll, unroll * step_bytes)]
-        taps = [step * step_bytes for step in range(unroll)]
-    reduction = Reduction(layout.arithmetic, tuple(loops), tuple(taps), layout.shares_loads, fold, merged, last_groups)
-
+        staging = Staging(
+            image,
+            dtype,
+            rows=window.reach(0, band[0]),
+            columns=window.reach(1, band[1] * merged),
+            channels=image.channels,
+            left_padding=window.padding[1],
+            pads_rows=window.is_padded(0, shape[-3], image.height),
+        )
+    reduction = _reduction(staging or image, window, layout)
     is_one_tile = shape[-3] <= height and shape[-2] <= width
     prefetches = weight_bytes > (tiling.FIRST_CACHE_BYTES // 2 if is_one_tile else tiling.SECOND_CACHE_BYTES // 4)
     tile = height, width, vectors * isa.lanes if fold == 1 else shape[-1]
     return Convolution(shape, image, window, staging, reduction, tile, band, prefetches, layout.epilogue.formula)
+
+
+def _reduction(place: Image | Staging, window: Window, layout: Layout) -> Reduction:
+    """The loops of one sum, over activations that lie as `place` says."""
+    fold, merged, step_bytes = layout.fold, layout.merged, 4 * layout.fold
+    depth, tap_bytes = _depth(place.channels, layout), window.dilations[1] * place.pixel_bytes
+    loops = [(window.kernel[0], window.dilations[0] * place.row_bytes)]
+    last_groups = layout.run_taps * place.channels % fold if layout.arithmetic is Arithmetic.FLOATS else 0
+    if layout.shares_loads:
+        loops, taps = [*loops, (depth, step_bytes)], [column * tap_bytes for column in range(window.kernel[1])]
+    else:
+        unroll = depth if last_groups else tiling.unrolling(depth, math.prod(layout.tile) * merged)
+        loops += [(window.kernel[1] // layout.run_taps, tap_bytes), (depth // unroll, unroll * step_bytes)]
+        taps = [step * step_bytes for step in range(unroll)]
+    return Reduction(layout.arithmetic, tuple(loops), tuple(taps), layout.shares_loads, fold, merged, last_groups)
 
 
 def _depth(channels: int, layout: Layout) -> int:

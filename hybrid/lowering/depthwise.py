@@ -12,11 +12,11 @@ from hybrid.lowering.schedule import Schedule
 from hybrid.lowering.terms import Epilogue
 from hybrid.lowering.tiling import FIRST_CACHE_BYTES
 from hybrid.lowering.views import View
-from tvm_ext.codegen.builder import ceil_div, round_up
 from tvm_ext.codegen.isa import InstructionSet
 from tvm_ext.codegen.kernels.depthwise import Depthwise, Rows
 from tvm_ext.codegen.kernels.products import BUSY_ACCUMULATORS
 from tvm_ext.codegen.kernels.staging import Staging, Window
+from tvm_ext.sizes import ceil_div, round_up
 
 _LONGEST_TILE = 320
 """In multiplies, which bounds the size of the code."""
@@ -53,24 +53,37 @@ def convolve(
     )
     skips_columns = padding_is_zero and merged == 1 and tile[1] == width
     left, columns = (0, image.width) if skips_columns else (window.padding[1], window.reach(1, width))
-    block = (
-        channels if merged > 1 else _choose_block(channels, 4 * columns * rows.staged(tile[0]), rows.depth, isa.lanes)
-    )
+    channel_bytes = 4 * columns * rows.staged(tile[0])
+    block = channels if merged > 1 else _choose_block(channels, channel_bytes, rows.depth, isa.lanes)
     band = _choose_band(rows, height, tile[0], 4 * columns * block)
 
     top = 0 if rows.height else -window.padding[0]
     last = top + (height - band) * window.strides[0] + (rows.staged(band) - 1) * rows.pitch
     pads_rows = top < 0 or last + (rows.depth - 1) * window.dilations[0] >= image.height
-    size, interleaving = (rows.staged(band), columns, block), (rows.depth, rows.pitch, window.dilations[0])
-    staging = Staging(image, arithmetic.activation_type(isa), *size, left, pads_rows, *interleaving)
+    staging = Staging(
+        image,
+        arithmetic.activation_type(isa),
+        rows=rows.staged(band),
+        columns=columns,
+        channels=block,
+        left_padding=left,
+        pads_rows=pads_rows,
+        depth=rows.depth,
+        pitch=rows.pitch,
+        dilation=window.dilations[0],
+    )
     kernel = Depthwise(epilogue.shape, rows, arithmetic, skips_columns, staging, merged, tile, band, epilogue.formula)
+    weights = View.of_constant(_pack_weights(isa, source, filters, kernel))
+    schedule.finish(kernel, label, [source.view, weights], epilogue, 3 + math.prod(window.kernel) // rows.depth)
 
+
+def _pack_weights(isa: InstructionSet, source: Source, filters: Filters, kernel: Depthwise) -> np.ndarray:
+    """The bias, then a row for each kernel column of each pattern. A pattern's -1 finds an added row of zeros."""
+    arithmetic, channels = kernel.arithmetic, len(filters.weights)
     taps = np.pad(filters.weights[..., 0], [(0, 0), (0, 1), (0, 0)])
-    lanes = as_lanes(taps[:, np.array(rows.patterns(tile[0]))].transpose(1, 3, 0, 2), arithmetic)
+    lanes = as_lanes(taps[:, np.array(kernel.rows.patterns(kernel.tile[0]))].transpose(1, 3, 0, 2), arithmetic)
     table = np.vstack([filters.initial_sums(isa, source), lanes.reshape(-1, channels).astype(arithmetic.sum_type)])
-    table = np.pad(np.tile(table, merged), [(0, 0), (0, -channels * merged % isa.lanes)])
-    work = 3 + math.prod(window.kernel) // rows.depth
-    schedule.finish(kernel, label, [source.view, View.of_constant(table)], epilogue, work)
+    return np.pad(np.tile(table, kernel.merged), [(0, 0), (0, -channels * kernel.merged % isa.lanes)])
 
 
 def _choose_block(channels: int, bytes_each: int, depth: int, lanes: int) -> int:

@@ -2,10 +2,11 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from hybrid.graph import Tensor, fixed_point, ops
+from hybrid.graph import Node, Tensor, fixed_point, ops
 from hybrid.lowering import convolution, depthwise, winograd
 from hybrid.lowering.elementwise import clamped
 from hybrid.lowering.filters import Filters, Source, sum_range
@@ -14,8 +15,8 @@ from hybrid.lowering.requantize import requantizer
 from hybrid.lowering.schedule import Schedule, code_shift
 from hybrid.lowering.terms import Epilogue, Term
 from hybrid.lowering.views import View
-from tvm_ext.codegen.builder import ceil_div
-from tvm_ext.codegen.kernels.staging import Window
+from tvm_ext.codegen.kernels.staging import Window, WindowAxis
+from tvm_ext.sizes import ceil_div
 
 _LONGEST_PROVEN_SUM = 1200
 """After more products than this, a faster requantize saves too little to be worth its proof."""
@@ -44,11 +45,7 @@ def conv_transpose(schedule: Schedule, group: Group) -> None:
     op = group.node.op
     assert isinstance(op, ops.ConvTranspose)
     source, filters, epilogue = _prepare(schedule, group)
-    rows, columns = (
-        [_Phase.of(op, axis, remainder, _kernel_of(filters)[axis], source.view.shape[1 + axis])
-         for remainder in range(min(op.strides[axis], epilogue.shape[1 + axis]))]
-        for axis in (0, 1)
-    )  # fmt: skip
+    rows, columns = _phases(group.node, op, 0), _phases(group.node, op, 1)
     # Phases that read the same pixels can run as one with all their channels, which fills vectors better.
     alike = op.groups == 1 and len({(phase.first, len(phase.taps)) for phase in columns}) == 1
     merged = epilogue.merge_pixels(op.strides[1]) if alike else None
@@ -74,16 +71,22 @@ class _Phase:
     taps: list[int]
     """-1 stands for a weight of zero."""
 
-    @staticmethod
-    def of(op: ops.ConvTranspose, axis: int, remainder: int, kernel: int, size: int) -> "_Phase":
-        stride, dilation, start = op.strides[axis], op.dilations[axis], remainder + op.padding[axis]
-        taps = [tap for tap in reversed(range(kernel)) if (start - tap * dilation) % stride == 0]
-        if not taps or (first := (start - taps[0] * dilation) // stride) >= size:
-            return _Phase(0, 1, [-1])
-        return _Phase(first, dilation // math.gcd(stride, dilation), taps)
-
     def crop(self, view: View, axis: int) -> View:
         return view.slice(axis, max(self.first, 0), view.shape[axis] - max(self.first, 0))
+
+
+def _phases(node: Node, op: ops.ConvTranspose, axis: int) -> list[_Phase]:
+    """One for each remainder of a result's position along the axis."""
+    size, kernel, results = (tensor.shape[1 + axis] for tensor in (*node.inputs[:2], node.output))
+    stride, dilation, phases = op.strides[axis], op.dilations[axis], []
+    for remainder in range(min(stride, results)):
+        start = remainder + op.padding[axis]
+        taps = [tap for tap in reversed(range(kernel)) if (start - tap * dilation) % stride == 0]
+        if taps and (first := (start - taps[0] * dilation) // stride) < size:
+            phases.append(_Phase(first, dilation // math.gcd(stride, dilation), taps))
+        else:
+            phases.append(_Phase(first=0, gap=1, taps=[-1]))
+    return phases
 
 
 def _every(epilogue: Epilogue, axis: int, start: int, step: int) -> Epilogue:
@@ -103,10 +106,8 @@ def _prepare(schedule: Schedule, group: Group) -> tuple[Source, Filters, Epilogu
     if not node.output.quantization:
         return source, Filters(weights, bias, groups), group.epilogue(schedule, clamped(node, Term.root("float32")))
 
-    weights, bias = (
-        weights.astype(np.int16) - fixed_point.quantization_of(weight_tensor).zero_point,
-        bias.astype(np.int64),
-    )
+    weights = weights.astype(np.int16) - fixed_point.quantization_of(weight_tensor).zero_point
+    bias = bias.astype(np.int64)
     span = None
     if weights[0].size <= _LONGEST_PROVEN_SUM:
         limits, zero_point = np.iinfo(x.dtype), fixed_point.quantization_of(x).zero_point
@@ -121,8 +122,7 @@ def _convolve(
     schedule: Schedule, source: Source, filters: Filters, window: Window, epilogue: Epilogue, precision: str
 ) -> None:
     label, outputs = f"{window.kernel[0]}x{window.kernel[1]} {precision}", len(filters.weights)
-    for axis in (0, 1):
-        source, window = _skip_unread(source, window, axis, epilogue.shape[1 + axis])
+    source, window = _skip_unread(source, window, epilogue.shape[1:3])
     if window.kernel[0] == source.view.shape[1] == epilogue.shape[1] == 1 and not window.padding[0]:
         # Images of one row become the rows of one image, so that a tile can span several.
         source, epilogue = source.map(_batch_as_rows), epilogue.map(_batch_as_rows)
@@ -137,7 +137,7 @@ def _convolve(
         # An integer product takes taps from several rows, but from only one column.
         source, epilogue = source.map(_columns_as_rows), epilogue.map(_columns_as_rows)
         filters = dataclasses.replace(filters, weights=filters.weights.swapaxes(1, 2))
-        window = window.changed(0, *window.along(1)).changed(1, *window.along(0))
+        window = Window.of(window.along(1), window.along(0))
     depthwise.convolve(schedule, source, filters, window, epilogue, f"depthwise {label}")
 
 
@@ -160,9 +160,10 @@ def _batch_as_rows(view: View) -> View:
     return view.transpose((1, 0, 2, 3))
 
 
-def _skip_unread(source: Source, window: Window, axis: int, outputs: int) -> tuple[Source, Window]:
+def _skip_unread(source: Source, window: Window, result_size: Sequence[int]) -> tuple[Source, Window]:
     """Along an axis with one tap, a stride becomes a view of the pixels that are read."""
-    kernel, stride, _, before = window.along(axis)
-    if kernel > 1 or window.is_padded(axis, outputs, source.view.shape[1 + axis]):
-        return source, window
-    return source.map(lambda view: view.slice(1 + axis, 0, outputs, stride)), window.changed(axis, 1, 1, 1, before)
+    view, axes = source.view, [window.along(0), window.along(1)]
+    for axis, count in enumerate(result_size):
+        if window.kernel[axis] == 1 and not window.is_padded(axis, count, view.shape[1 + axis]):
+            view, axes[axis] = view.slice(1 + axis, 0, count, window.strides[axis]), WindowAxis()
+    return Source(view, source.zero_point), Window.of(*axes)

@@ -13,10 +13,10 @@ from hybrid.lowering.requantize import requantizer
 from hybrid.lowering.schedule import Schedule
 from hybrid.lowering.terms import Epilogue, Term
 from hybrid.lowering.views import View
-from tvm_ext.codegen.builder import ceil_div, round_up
 from tvm_ext.codegen.kernels.formula import Access
 from tvm_ext.codegen.kernels.products import Arithmetic
 from tvm_ext.codegen.kernels.staging import Window
+from tvm_ext.sizes import ceil_div, round_up
 
 
 def matmul(schedule: Schedule, group: Group) -> None:

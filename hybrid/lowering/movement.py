@@ -74,9 +74,10 @@ def gather(schedule: Schedule, group: Group) -> None:
     indices = schedule.compact(schedule.view(node.inputs[1]), node.inputs[1].dtype)
     # Only the rows that are taken change their width, since only they may overflow.
     converts = node.output.is_float and data.dtype != node.output.dtype
-    rows = (
-        View.new(node.output.shape, data.dtype) if converts else schedule.target(node.output, data.dtype, compact=True)
-    )
+    if converts:
+        rows = View.new(node.output.shape, data.dtype)
+    else:
+        rows = schedule.target(node.output, data.dtype, compact=True)
     row_bytes = math.prod(data.shape[op.axis + 1 :]) * itemsize(data.dtype)
     kernel = Gather(math.prod(data.shape[: op.axis]), data.shape[op.axis], indices.size, row_bytes, indices.dtype)
     schedule.call(kernel, "gather", [data, indices, rows], rows.size // 4)

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from hybrid.graph import Graph, Node, Tensor, fixed_point, ops
+from tvm_ext.sizes import round_up
 
 _CHANNEL_WISE = (ops.MaxPool, ops.AveragePool, ops.Resize, ops.Unary, ops.Clip, ops.Quantize, ops.Dequantize, ops.Cast)
 
@@ -25,7 +26,7 @@ def prune(graph: Graph, multiple: int) -> Graph:
 
     kept = {}
     for family, mask in is_read.items():
-        count = max(1, -(-mask.sum() // multiple)) * multiple
+        count = round_up(max(1, mask.sum()), multiple)
         if family not in fixed and count < mask.size:
             kept[family] = np.sort(np.argsort(~mask, kind="stable")[:count])
     channels = {tensor: kept[family] for tensor, family in families.items() if family in kept}

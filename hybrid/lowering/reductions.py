@@ -15,6 +15,7 @@ from hybrid.lowering.rows import finish_rows
 from hybrid.lowering.schedule import Schedule, code_shift
 from hybrid.lowering.terms import Codes, Epilogue, Term
 from hybrid.lowering.views import View
+from tvm_ext.codegen.isa import InstructionSet
 from tvm_ext.codegen.kernels import rows
 from tvm_ext.codegen.kernels.formula import working_type
 from tvm_ext.codegen.kernels.pooling import Combination, Pool
@@ -45,20 +46,12 @@ def reduce(schedule: Schedule, group: Group) -> None:
     assert isinstance(op, ops.Reduce)
     x = node.inputs[0]
     source, count = _as_numbers(schedule.view(x)), x.size // node.output.size
-    root, shift = Term.root(working_type(source.dtype)), code_shift(x.dtype, schedule.view(x).dtype)
-    divisor, result = count if op.kind == "mean" else 1, _bounded(node, root - shift)
-    if op.kind in ("mean", "sum") and x.quantization:
-        requantize = requantizer(schedule.isa, node, fixed_point.reduce_multiplier(x, node.output, divisor))
-        result = requantize(root - count * (shift + x.quantization.zero_point))
-    elif x.is_float:
-        result = root / divisor
-    elif not x.quantization:
-        if op.kind == "mean":
-            source = _widened(schedule, source)
-            root = elementwise.quotient(Term.root(source.dtype), Term.constant(divisor, source.dtype))
-        result = conversions.cast(root, x.dtype)
-    epilogue, combination = group.epilogue(schedule, result), _COMBINATIONS[op.kind]
+    if op.kind == "mean" and not (x.is_float or x.quantization):
+        source = _widened(schedule, source)
+    epilogue = group.epilogue(schedule, _reduced(schedule.isa, node, op, source.dtype))
+    combination = _COMBINATIONS[op.kind]
 
+    # If the last axis that is kept is adjacent, vectors run along it, as they do along a pool's channels.
     kept = [axis for axis in range(len(x.shape)) if axis not in op.axes]
     order = [*kept[:-1], *op.axes, *kept[-1:]]
     across = source.transpose(order)
@@ -82,6 +75,23 @@ def arg_reduce(schedule: Schedule, group: Group) -> None:
 
 
 _COMBINATIONS: dict[str, Combination] = {"mean": "sum", "sum": "sum", "max": "max", "min": "min"}
+
+
+def _reduced(isa: InstructionSet, node: Node, op: ops.Reduce, stored_type: str) -> Term | Codes:
+    """The node's result, from the sum or the extreme of its operand's values as they are stored."""
+    x, root = node.inputs[0], Term.root(working_type(stored_type))
+    count = x.size // node.output.size
+    divisor = count if op.kind == "mean" else 1
+    if x.is_float:
+        return root / divisor
+    if not x.quantization:
+        result = elementwise.quotient(root, root.like(divisor)) if op.kind == "mean" else root
+        return conversions.cast(result, x.dtype)
+    shift = code_shift(x.dtype, stored_type)
+    if op.kind in ("max", "min"):
+        return _bounded(node, root - shift)
+    requantize = requantizer(isa, node, fixed_point.reduce_multiplier(x, node.output, divisor))
+    return requantize(root - count * (shift + x.quantization.zero_point))
 
 
 def _pool(

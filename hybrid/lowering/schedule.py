@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -12,12 +12,12 @@ from hybrid.graph.allocation import plan_offsets
 from hybrid.lowering.constants import Constants
 from hybrid.lowering.terms import Epilogue, Term
 from hybrid.lowering.views import Buffer, View, collapse
-from tvm_ext.codegen.builder import ALIGNMENT
 from tvm_ext.codegen.kernels import Kernel, Module
 from tvm_ext.codegen.kernels.copy import Copy, Transposition
 from tvm_ext.codegen.kernels.elementwise import Elementwise
 from tvm_ext.codegen.values import itemsize
 from tvm_ext.plan import FIRST_TENSOR, SCRATCH, Call, Operand, Plan
+from tvm_ext.sizes import ALIGNMENT
 
 PARALLEL_WORK = 24_000
 """In vector instructions. Below this, moving the data between cores costs more than sharing the work saves."""
@@ -30,9 +30,21 @@ def code_shift(logical: str, stored: str) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class _Pending:
+    """A call whose scratch buffers have no offsets yet."""
+
     call: Call
     operands: list[tuple[Buffer | None, Operand]]
     """With the buffer, for those that lie in scratch."""
+
+    @property
+    def scratch(self) -> list[Buffer]:
+        return [buffer for buffer, _ in self.operands if buffer]
+
+    def placed(self, offsets: Mapping[Buffer, int]) -> Call:
+        operands = (
+            Operand(SCRATCH, offsets[buffer] + at.offset_bytes) if buffer else at for buffer, at in self.operands
+        )
+        return msgspec.structs.replace(self.call, operands=tuple(operands))
 
 
 class Schedule:
@@ -91,15 +103,20 @@ class Schedule:
         if across and target.is_adjacent and source.strides[-1] > 1:
             if flips_sign or table:
                 self.copy(self.compact(source), target, table)
-                return
-            order = [*(axis for axis in range(rank - 1) if axis != across[0]), across[0], rank - 1]
-            source, target = source.transpose(order), target.transpose(order)
-            kernel = Transposition(source.shape, source.access, target.access, self.isa.lanes)
-            self.call(kernel, "transpose", [source, target], 8 * source.size // self.isa.lanes)
+            else:
+                self._transpose(source, target, across[0])
             return
         operands = [source, target, table] if table else [source, target]
         copy = Copy(source.shape, source.access, target.access, table is not None, flips_sign)
         self.call(copy, "table" if table else "copy", operands, 2 * source.size // self.isa.lanes)
+
+    def _transpose(self, source: View, target: View, across: int) -> None:
+        """A copy whose source is adjacent along the axis `across`, and whose target is along the last."""
+        last = len(source.shape) - 1
+        order = [*(axis for axis in range(last) if axis != across), across, last]
+        source, target = source.transpose(order), target.transpose(order)
+        kernel = Transposition(source.shape, source.access, target.access, self.isa.lanes)
+        self.call(kernel, "transpose", [source, target], 8 * source.size // self.isa.lanes)
 
     def evaluate(self, epilogue: Epilogue, label: str = "convert") -> None:
         """Calls a formula that has no root."""
@@ -137,16 +154,6 @@ class Schedule:
         for tensor, result in self.results:
             if tensor.size:
                 self.copy(self.view(tensor), result)
-        offsets, scratch_bytes = plan_offsets(
-            [[b for b, _ in pending.operands if b] for pending in self._calls], ALIGNMENT
-        )
-        calls = tuple(
-            msgspec.structs.replace(
-                pending.call,
-                operands=tuple(
-                    Operand(SCRATCH, offsets[b] + at.offset_bytes) if b else at for b, at in pending.operands
-                ),
-            )
-            for pending in self._calls
-        )
+        offsets, scratch_bytes = plan_offsets([pending.scratch for pending in self._calls], ALIGNMENT)
+        calls = tuple(pending.placed(offsets) for pending in self._calls)
         return Plan(calls, scratch_bytes, self._workspace_bytes, self._rounds_to_half)

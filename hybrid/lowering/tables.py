@@ -1,6 +1,7 @@
 """Replaces each 8-bit function of one 8-bit tensor by a table, however many nodes spell it out."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,21 +16,26 @@ def tabulate(graph: Graph) -> Graph:
     for node in map(_wide_table_as_gather, graph.nodes):
         if function := function_of(node, functions):
             functions[node.output], root = function, function.root
-            is_clamp = isinstance(node.op, ops.Clip) and (node.inputs[0], root.quantization) == (
-                root,
-                node.output.quantization,
-            )
-            if node.output.dtype in BYTES and not is_clamp:
+            if node.output.dtype in BYTES and not _only_clamps(node, root):
                 sources = tuple(dict.fromkeys(name for step in function.nodes for name in step.sources))
                 node = Node(ops.Table(), (root, constant(function.values)), node.outputs, sources)
         nodes.append(node)
+    return dataclasses.replace(graph, nodes=_leading_to(graph.outputs, nodes))
 
-    needed, kept = set(graph.outputs), []
+
+def _only_clamps(node: Node, root: Tensor) -> bool:
+    """That is cheaper than a table, and further nodes can join it."""
+    is_clip_of_root = isinstance(node.op, ops.Clip) and node.inputs[0] is root
+    return is_clip_of_root and node.output.quantization == root.quantization
+
+
+def _leading_to(outputs: Sequence[Tensor], nodes: Sequence[Node]) -> tuple[Node, ...]:
+    needed, kept = set(outputs), []
     for node in reversed(nodes):
         if needed.intersection(node.outputs):
             needed.update(node.inputs)
             kept.append(node)
-    return dataclasses.replace(graph, nodes=tuple(reversed(kept)))
+    return tuple(reversed(kept))
 
 
 def _wide_table_as_gather(node: Node) -> Node:

@@ -5,10 +5,10 @@ import itertools
 import math
 from typing import NamedTuple
 
-from tvm_ext.codegen.builder import ceil_div
 from tvm_ext.codegen.isa import InstructionSet
 from tvm_ext.codegen.kernels.products import Arithmetic
 from tvm_ext.codegen.kernels.staging import Window
+from tvm_ext.sizes import ceil_div
 
 FIRST_CACHE_BYTES = 20 << 10
 SECOND_CACHE_BYTES = 256 << 10

@@ -12,12 +12,12 @@ from hybrid.lowering.filters import Filters, Source, as_lanes, sum_range
 from hybrid.lowering.schedule import Schedule
 from hybrid.lowering.terms import Epilogue
 from hybrid.lowering.views import View
-from tvm_ext.codegen.builder import ceil_div, round_up
 from tvm_ext.codegen.isa import InstructionSet
 from tvm_ext.codegen.kernels import winograd
 from tvm_ext.codegen.kernels.products import Arithmetic, Reduction
 from tvm_ext.codegen.kernels.staging import Window
 from tvm_ext.codegen.kernels.winograd import SIDE, Winograd
+from tvm_ext.sizes import ceil_div, round_up
 
 _EVALUATION_COST, _INTERPOLATION_COST = 260, 190
 """Issue slots for one vector of a patch, on the way in and on the way out."""

@@ -11,6 +11,7 @@ from tvm import tirx
 
 from tvm_ext.codegen.values import Expr, Index, Pointer, Value, least, literal, vector_type
 from tvm_ext.plan import Status
+from tvm_ext.sizes import ALIGNMENT, ceil_div, round_up
 
 if TYPE_CHECKING:
     from tvm_ext.codegen.isa import InstructionSet
@@ -18,20 +19,10 @@ if TYPE_CHECKING:
 Statement = Any
 _Block = list[Value | Callable[[], Statement]]
 
-ALIGNMENT = 64
-
 # TVM simplifies each expression that is bound to a variable, with earlier ones substituted. That takes exponential
 # time on a deep formula and fails on some constants. So only loads and short indices are bound; other values go
 # through a register cell, which takes longer to write but which LLVM removes.
 _LARGEST_BINDING = 8
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def round_up(count: int, size: int) -> int:
-    return ceil_div(count, size) * size
 
 
 class Builder:

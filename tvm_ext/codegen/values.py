@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tvm import tirx
 
+from tvm_ext.sizes import ceil_div
+
 if TYPE_CHECKING:
     from tvm_ext.codegen.builder import Builder
 
@@ -152,7 +154,7 @@ def shuffle(vectors: Sequence[Value], lanes: Iterable[int]) -> Value:
     if len(vectors) == 1 and first.lanes == 1:
         return first.broadcast(len(picks))
     # TVM refuses a result that is longer than the operands together.
-    vectors = [*vectors] * -(-len(picks) // sum(vector.lanes for vector in vectors))
+    vectors = [*vectors] * ceil_div(len(picks), sum(vector.lanes for vector in vectors))
     return first.builder.define(first.dtype, len(picks), lambda *parts: tirx.Shuffle(parts, picks), *vectors)
 
 

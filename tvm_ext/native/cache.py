@@ -19,7 +19,8 @@ import platformdirs
 import xxhash
 
 from tvm_ext.handlers import handlers_kept
-from tvm_ext.native.memory import ALIGNMENT, aligned
+from tvm_ext.native.memory import aligned
+from tvm_ext.sizes import ALIGNMENT, round_up
 
 MOST_BYTES, MOST_ENTRIES = 4 << 30, 2000
 _SUFFIX, _DRAFT_SUFFIX = ".entry", ".draft"
@@ -30,6 +31,7 @@ _TOOLCHAIN = (
     __name__,
     "tvm_ext.cpus",
     "tvm_ext.plan",
+    "tvm_ext.sizes",
     *(f"tvm_ext.codegen.{m}" for m in ("core", "linker", "objects")),
 )
 """Every entry depends on the source of these."""
@@ -96,7 +98,7 @@ def _assemble(name: str, parts: Sequence[Part]) -> np.ndarray:
     """The checksum, the number of parts, their sizes, then each part at an aligned offset."""
     sizes = [len(part) for part in parts]
     header = struct.pack(f"<{_CHECKSUM_BYTES}x{1 + len(sizes)}Q", len(sizes), *sizes)
-    entry = aligned(sum(size + -size % ALIGNMENT for size in (len(header), *sizes)))
+    entry = aligned(sum(round_up(size, ALIGNMENT) for size in (len(header), *sizes)))
     entry.data[: len(header)] = header
     for place, part in zip(_parts(entry), parts, strict=True):
         place[:] = np.frombuffer(part, np.uint8)
@@ -108,7 +110,7 @@ def _parts(entry: np.ndarray) -> list[np.ndarray]:
     (count,) = struct.unpack_from("<Q", entry.data, _CHECKSUM_BYTES)
     parts, end = [], _CHECKSUM_BYTES + 8 * (1 + count)
     for size in struct.unpack_from(f"<{count}Q", entry.data, _CHECKSUM_BYTES + 8):
-        start = end + -end % ALIGNMENT
+        start = round_up(end, ALIGNMENT)
         end = start + size
         parts.append(entry[start:end])
     return parts

@@ -6,8 +6,8 @@ import mmap
 import numpy as np
 
 from tvm_ext.errors import Error
+from tvm_ext.sizes import ALIGNMENT
 
-ALIGNMENT = 64
 _HUGE_PAGE_BYTES = 2 << 20
 _WORTH_A_HUGE_PAGE_BYTES = 128 << 10
 """Besides sparing the TLB, a huge page is contiguous, so data of this size spreads evenly over the L2 cache's sets."""

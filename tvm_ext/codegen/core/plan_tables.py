@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tvm_ext.codegen.core.plans import REFERENCE, CallHeader, PlanHeader
 from tvm_ext.plan import Plan
+from tvm_ext.sizes import ALIGNMENT, round_up
 
 
 def number_kernels(plans: Sequence[Plan]) -> dict[str, int]:
@@ -18,8 +19,8 @@ def plan_table(plan: Plan, kernels: Mapping[str, int], inputs: int, outputs: int
         inputs=inputs,
         tensors=inputs + outputs,
         rounds_to_half=plan.rounds_to_half,
-        scratch_bytes=plan.scratch_bytes + -plan.scratch_bytes % 64,
-        workspace_bytes=plan.workspace_bytes + -plan.workspace_bytes % 64,
+        scratch_bytes=round_up(plan.scratch_bytes, ALIGNMENT),
+        workspace_bytes=round_up(plan.workspace_bytes, ALIGNMENT),
         operands=sum(len(call.operands) for call in plan.calls),
     )
     parts = [bytes(header)]

@@ -4,8 +4,9 @@ import dataclasses
 import math
 from collections.abc import Iterator
 
-from tvm_ext.codegen.builder import Builder, ceil_div, round_up, tile_start
+from tvm_ext.codegen.builder import Builder, tile_start
 from tvm_ext.codegen.values import Index, least, unravel
+from tvm_ext.sizes import ceil_div, round_up
 
 _ITEM_ELEMENTS = 4096
 

@@ -6,12 +6,13 @@ import itertools
 import math
 from collections.abc import Callable
 
-from tvm_ext.codegen.builder import Builder, ceil_div, tile_start
+from tvm_ext.codegen.builder import Builder, tile_start
 from tvm_ext.codegen.kernels import runs
 from tvm_ext.codegen.kernels.formula import Access, Cell, Formula, Writer
 from tvm_ext.codegen.kernels.products import Reduction, Weights, accumulate, prefetch_following
 from tvm_ext.codegen.kernels.staging import Image, Staging, Window
 from tvm_ext.codegen.values import Index, Pointer, itemsize, least, offset_of, unravel
+from tvm_ext.sizes import ceil_div
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,12 +83,14 @@ class Convolution:
                 compute(channels % width)
 
     def _pixel_offset(self, row: Index, column: Index) -> Index:
+        """Of the first activation that the result at this position reads, in bytes."""
         layout, (row_step, column_step) = self.staging or self.image, self.window.strides
         return row * (row_step * layout.row_bytes) + column * (column_step * self.reduction.merged * layout.pixel_bytes)
 
     def _compute_band(
         self, k: Builder, writer: Writer, source: Pointer, start: Pointer, bias: Pointer, place: list[Index], count: int
     ) -> None:
+        """`count` channels of one band. `place` is the outer position, the band's two indices, and the channel."""
         *outer, band_row, band_column, channel = place
         reduction, lanes, size = self.reduction, k.isa.lanes, itemsize(self.weights.dtype)
         slots = runs.pieces(count * reduction.fold // reduction.merged, lanes)

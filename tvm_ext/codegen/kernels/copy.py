@@ -3,11 +3,12 @@
 import dataclasses
 import math
 
-from tvm_ext.codegen.builder import Builder, ceil_div, tile_start
+from tvm_ext.codegen.builder import Builder, tile_start
 from tvm_ext.codegen.kernels import runs
 from tvm_ext.codegen.kernels.blocks import Blocks
 from tvm_ext.codegen.kernels.formula import Access
 from tvm_ext.codegen.values import Pointer, Value, itemsize, shuffle, unravel
+from tvm_ext.sizes import ceil_div
 
 
 def bits_type(dtype: str) -> str:

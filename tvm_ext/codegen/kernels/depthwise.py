@@ -5,11 +5,12 @@ import functools
 import itertools
 import math
 
-from tvm_ext.codegen.builder import Builder, ceil_div, round_up, tile_start
+from tvm_ext.codegen.builder import Builder, tile_start
 from tvm_ext.codegen.kernels.formula import Cell, Formula, Writer
 from tvm_ext.codegen.kernels.products import Arithmetic
 from tvm_ext.codegen.kernels.staging import Staging, Window
 from tvm_ext.codegen.values import Pointer, Value, unravel
+from tvm_ext.sizes import ceil_div, round_up
 
 Pattern = tuple[int, ...]
 """For each of the rows that a staged row interleaves, the kernel row that multiplies it, or -1."""

@@ -6,10 +6,11 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from tvm_ext.codegen.builder import ALIGNMENT, Builder, Variable, ceil_div
+from tvm_ext.codegen.builder import Builder, Variable
 from tvm_ext.codegen.isa import InstructionSet
 from tvm_ext.codegen.kernels.formula import load_elements
 from tvm_ext.codegen.values import Index, Pointer, Value, itemsize, shuffle
+from tvm_ext.sizes import ALIGNMENT, ceil_div
 
 BUSY_ACCUMULATORS = 8
 """With fewer independent sums, the multipliers wait for their own results."""

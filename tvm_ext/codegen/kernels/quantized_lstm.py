@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tvm_ext.codegen.builder import Builder, ceil_div, round_up
+from tvm_ext.codegen.builder import Builder
 from tvm_ext.codegen.kernels import runs
 from tvm_ext.codegen.values import Index, Pointer, Value, join
+from tvm_ext.sizes import ceil_div, round_up
 
 GATES = 4
 SCALING_VECTORS = 4

@@ -5,12 +5,14 @@ Tensors between kernels can then stay compact, and the inner loops need no test 
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from tvm_ext.codegen.builder import ALIGNMENT, Builder, ceil_div, round_up
+from tvm_ext.codegen.builder import Builder
 from tvm_ext.codegen.kernels import runs
 from tvm_ext.codegen.kernels.copy import bits_type
 from tvm_ext.codegen.kernels.formula import Access
 from tvm_ext.codegen.values import Index, Pointer, Value, itemsize, shuffle
+from tvm_ext.sizes import ALIGNMENT, ceil_div, round_up
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +35,15 @@ class Image:
         return self.access.strides[-2] * itemsize(self.access.dtype)
 
 
+class WindowAxis(NamedTuple):
+    """A window along one axis."""
+
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    padding: int = 0
+
+
 @dataclasses.dataclass(frozen=True)
 class Window:
     """Pairs are vertical, then horizontal."""
@@ -43,13 +54,12 @@ class Window:
     padding: tuple[int, int] = (0, 0)
     """Before the image. What follows it is implied by the result's size."""
 
-    def along(self, axis: int) -> tuple[int, ...]:
-        return tuple(pair[axis] for pair in dataclasses.astuple(self))
+    @staticmethod
+    def of(vertical: WindowAxis, horizontal: WindowAxis) -> "Window":
+        return Window(*zip(vertical, horizontal, strict=True))
 
-    def changed(self, axis: int, *values: int) -> "Window":
-        """With other values along one axis, in the order of `along`."""
-        pairs = zip(values, self.along(1 - axis), strict=True)
-        return Window(*((kept, new) if axis else (new, kept) for new, kept in pairs))
+    def along(self, axis: int) -> WindowAxis:
+        return WindowAxis(self.kernel[axis], self.strides[axis], self.dilations[axis], self.padding[axis])
 
     def reach(self, axis: int, outputs: int) -> int:
         """The cells, padding included, that so many adjacent outputs read."""

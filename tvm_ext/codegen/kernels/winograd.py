@@ -10,12 +10,13 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from tvm_ext.codegen.builder import ALIGNMENT, Builder, ceil_div, round_up, tile_start
+from tvm_ext.codegen.builder import Builder, tile_start
 from tvm_ext.codegen.kernels import functions, runs
 from tvm_ext.codegen.kernels.formula import Cell, Formula, Writer, load_elements
 from tvm_ext.codegen.kernels.products import Arithmetic, Reduction, Weights, accumulate, prefetch_following
 from tvm_ext.codegen.kernels.staging import Image, Window, clip_to
 from tvm_ext.codegen.values import Index, Pointer, Value, itemsize, least, unravel
+from tvm_ext.sizes import ALIGNMENT, ceil_div, round_up
 
 SIDE = 6
 POINTS = {Arithmetic.FLOATS: (0.625, 1.5), Arithmetic.WORDS: (1, 2)}

@@ -10,6 +10,7 @@ from tvm_ext.codegen.linker.dynamic_tables import RELOCATION, SECTION_NAMES, SYM
 from tvm_ext.codegen.linker.inputs import Chunk, Inputs, Symbol
 from tvm_ext.codegen.linker.machines import MACHINES, STUB_BYTES
 from tvm_ext.errors import Error
+from tvm_ext.sizes import round_up
 
 _HEADER = struct.Struct("<4s4B8xHHIQQQI6H")
 _SEGMENT = struct.Struct("<II6Q")
@@ -52,9 +53,9 @@ class _Library:
         code, variables = [c for c in chunks if not c.writable], [c for c in chunks if c.writable]
         section_table = _HEADER.size + _MOST_SEGMENTS * _SEGMENT.size
         code_end = _place(code, section_table + (len(SECTION_NAMES) + 1) * _SECTION.size)
-        variables_end = _place(variables, _round_up(code_end, _PAGE_BYTES))
+        variables_end = _place(variables, round_up(code_end, _PAGE_BYTES))
         # Large data comes last, where it cannot put anything out of an instruction's reach.
-        data_end = _place(self.data, _round_up(variables_end, _PAGE_BYTES))
+        data_end = _place(self.data, round_up(variables_end, _PAGE_BYTES))
         self.dynamic.fill(self._dynamic_relocations())
 
         image = bytearray(variables_end)
@@ -137,14 +138,10 @@ class _Library:
         )
 
 
-def _round_up(value: int, multiple: int) -> int:
-    return value + -value % multiple
-
-
 def _place(chunks: Sequence[Chunk], address: int) -> int:
     """Give the chunks consecutive addresses from `address`, and return where they end."""
     for chunk in chunks:
-        chunk.address = _round_up(address, chunk.alignment)
+        chunk.address = round_up(address, chunk.alignment)
         address = chunk.address + len(chunk.data)
     return address
 
