@@ -1,5 +1,6 @@
 """What queue pairs cost and give: `python -m benchmarks.mldev`. All times are measured on this machine."""
 
+import functools
 import os
 import pathlib
 import time
@@ -62,10 +63,14 @@ def report_times(model: hybrid.Model, rounds: int) -> None:
         for op in (*bursts[0], *bursts[1]):
             np.testing.assert_array_equal(device.io_dequantize(0, op.output)[0], model(x))
         runs: dict[str, Callable[[], object]] = {"direct": lambda: model(x)}
+        samples = np.stack([x] * 4 * BURST)
+        for threads in 1, 2:
+            runs[f"map {threads}"] = functools.partial(hybrid.Model(model.contents, threads=threads).map, samples)
         for way, wait_s in ("polling", 0), ("waiting", 1):
             runs |= {f"{way} {count}": round_trip(device, bursts[:count], wait_s) for count in (1, 2)}
-        times = least_times_us(runs, rounds)
+        times = least_times_us(runs, rounds, round_seconds=0.005)
     click.echo(f"Dense {list(x.shape)}: a direct call takes {times['direct']:.2f} µs")
+    click.echo(f"  for comparison, map on two threads gives {times['map 1'] / times['map 2']:.2f}x")
     for way in "polling", "waiting":
         one, two = times[f"{way} 1"] / BURST, times[f"{way} 2"] / (2 * BURST)
         click.echo(
@@ -109,7 +114,7 @@ def report_endurance(model: hybrid.Model, total: int) -> None:
 
 
 @click.command(help=__doc__)
-@click.option("--rounds", default=15, help="Timed rounds, of which the fastest counts.")
+@click.option("--rounds", default=60, help="Timed rounds, of which the fastest counts.")
 @click.option("--ops", "total", default=1_000_000, help="The ops of the endurance run.")
 def main(rounds: int, total: int) -> None:
     tiny = dense(1, 16)

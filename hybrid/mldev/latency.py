@@ -17,8 +17,8 @@ class Latency:
         self._extremes_ns: dict[Figure, int] = {}
         self._lock = threading.RLock()
 
-    def add(self, time_ns: int) -> None:
-        self._pending.append(time_ns)
+    def add(self, *times_ns: int) -> None:
+        self._pending += times_ns
         if len(self._pending) > _PENDING_LIMIT:
             self._fold()
 
@@ -46,5 +46,5 @@ class Latency:
             self._count += len(samples)
             self._total_ns += sum(samples)
             extremes = self._extremes_ns
-            extremes["Min"] = min(extremes.get("Min", samples[0]), *samples)
-            extremes["Max"] = max(extremes.get("Max", 0), *samples)
+            extremes["Min"] = min(extremes.get("Min", samples[0]), min(samples))
+            extremes["Max"] = max(extremes.get("Max", 0), max(samples))

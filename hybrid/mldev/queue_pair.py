@@ -109,9 +109,8 @@ class QueuePair:
             if outcome.errcode:
                 self._entries.append(_Entry(op, model, errcode=outcome.errcode, ready_ns=ready_ns))
                 return
-        step, jobs = model.steps.get(self._key) or model.add_step(self._key), self._jobs
-        ticket = jobs.next_ticket
-        jobs.add(step.function, step.layer, op._places, (step, op._input, op._output))
+        step = model.steps.get(self._key) or model.add_step(self._key)
+        ticket = self._jobs.add(step.function, step.layer, op._places, (step, op._input, op._output))
         self._entries.append(_Entry(op, model, deadline_ns, ticket, ready_ns))
 
     def dequeue(self, limit: int, wait_s: float) -> list[Op]:
@@ -131,6 +130,7 @@ class QueuePair:
         completed, now_ns = jobs.completed(), monotonic_ns()
         ops = []
         failures = 0
+        results: dict[LoadedModel, list[tuple[int, int, int]]] = collections.defaultdict(list)
         for _ in range(min(limit, len(entries))):
             entry = entries[0]
             if entry.ticket >= completed or entry.ready_ns > now_ns:
@@ -139,13 +139,11 @@ class QueuePair:
                 entry.errcode = error_codes.DRIVER_ERROR
                 jobs.cancel(entry.ticket)
             elif entry.ticket != _NO_TICKET:
-                status, hardware_ns, firmware_ns = jobs.result(entry.ticket)
-                if status & error_codes.FAILURES:
-                    entry.errcode = error_codes.of_status(status)
+                result = jobs.result(entry.ticket)
+                if result[0] & error_codes.FAILURES:
+                    entry.errcode = error_codes.of_status(result[0])
                 else:
-                    layer = entry.model.mrvl_layers[0]
-                    layer.hardware.add(hardware_ns)
-                    layer.firmware.add(firmware_ns)
+                    results[entry.model].append(result)
             op = entries.popleft().op
             op.impl_opaque, op.cause = entry.errcode, entry.cause
             if entry.errcode:
@@ -155,6 +153,10 @@ class QueuePair:
                 op.status = _SUCCESS
             ops.append(op)
         jobs.release(completed)
+        for model, successes in results.items():
+            _, hardware_ns, firmware_ns = zip(*successes, strict=True)
+            model.mrvl_layers[0].hardware.add(*hardware_ns)
+            model.mrvl_layers[0].firmware.add(*firmware_ns)
         self._dequeued += len(ops) - failures
         self._dequeue_errors += failures
         return ops

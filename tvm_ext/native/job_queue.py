@@ -56,11 +56,14 @@ class JobQueue:
     def room(self) -> int:
         return CAPACITY - len(self._held)
 
-    def add(self, function: int, context: int, addresses: tuple[int, ...], keep: object) -> None:
-        """`addresses` are a `Job`'s fields from `input` to `records`. `keep` lives until the job is released."""
+    def add(self, function: int, context: int, places: tuple[int, ...], keep: object) -> int:
+        """Returns the ticket. `places` are a `Job`'s fields `input` to `records`; `keep` lives until its release."""
+        ticket, (source, target, source_stride, target_stride, records) = self.next_ticket, places
         self._held.append(keep)
-        _write_job(self._jobs, self.next_ticket % CAPACITY * _JOB_BYTES, function, context, *addresses)
-        self.next_ticket += 1
+        offset = ticket % CAPACITY * _JOB_BYTES
+        _write_job(self._jobs, offset, function, context, source, target, source_stride, target_stride, records)
+        self.next_ticket = ticket + 1
+        return ticket
 
     def publish(self) -> None:
         """Hand the worker the jobs that were added. It is started by the first."""
@@ -79,9 +82,9 @@ class JobQueue:
 
     def release(self, count: int) -> None:
         """Let go of the places and memory of the first `count` jobs, which must be completed."""
-        for _ in range(count - self._released):
+        fresh, self._released = count - self._released, count
+        for _ in range(fresh):
             self._held.popleft()
-            self._released += 1
 
     def cancel(self, ticket: int) -> None:
         self._jobs[ticket % CAPACITY].records = 0
