@@ -59,15 +59,16 @@ def convolve(
     weight_bytes = weights[0].size * (weights.itemsize if weights.dtype.kind == "f" else 4 // layout.arithmetic.value)
 
     kernel = specify(isa, source, window, layout, weight_bytes)
-    packed = _pack_weights(isa, weights, layout)
+    packing = layout.arithmetic, layout.tile, layout.fold, layout.shares_loads, layout.run_taps
+    packed = schedule.constants.packed(weights, packing, lambda: _pack_weights(isa, weights, layout))
     slots = np.zeros((groups, round_up(bias.shape[1] * layout.fold, isa.lanes)), bias.dtype)
     slots[:, : bias.shape[1] * layout.fold : layout.fold] = bias
     others = (0,) * (len(kernel.shape) - 4)
     strides = (packed.shape[1] * (groups > 1), *others, kernel.reduction.steps * layout.tile[2] * isa.lanes, 0)
     kernel = dataclasses.replace(
-        kernel, weights=Access(packed.dtype.name, strides), bias_strides=(slots.shape[1] * (groups > 1), *others)
+        kernel, weights=Access(packed.dtype, strides), bias_strides=(slots.shape[1] * (groups > 1), *others)
     )
-    operands = [source.view, View.of_constant(packed), View.of_constant(slots)]
+    operands = [source.view, packed, View.of_constant(slots)]
     schedule.finish(kernel, label, operands, layout.epilogue, kernel.reduction.steps * layout.fold)
 
 

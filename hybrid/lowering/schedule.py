@@ -49,7 +49,7 @@ class _Pending:
 
 class Schedule:
     def __init__(self, graph: Graph, module: Module, constants: Constants) -> None:
-        self.isa, self.module, self._constants = module.isa, module, constants
+        self.isa, self.module, self.constants = module.isa, module, constants
         tensors = (*graph.inputs, *graph.outputs)
         ends = [View.new(tensor.shape, tensor.dtype, FIRST_TENSOR + i) for i, tensor in enumerate(tensors)]
         self.results = list(zip(graph.outputs, ends[len(graph.inputs) :], strict=True))
@@ -145,7 +145,7 @@ class Schedule:
         placed = []
         for view in operands:
             buffer, offset = view.buffer, view.offset * itemsize(view.dtype)
-            offset += 0 if buffer.data is None else self._constants.place(buffer.data)
+            offset += 0 if buffer.data is None else self.constants.place(buffer.data)
             placed.append((buffer if buffer.space == SCRATCH else None, Operand(buffer.space, offset)))
         self._calls.append(_Pending(call, placed))
 

@@ -5,6 +5,7 @@ import pytest
 
 from hybrid.graph import Quantization, Tensor, constant, ops
 from hybrid.lowering.build import lower
+from hybrid.lowering.constants import Constants
 from hybrid.lowering.pruning import prune
 from tests.support.differential import judge
 from tests.support.lowered import Lowered, conv, graph_of, image, node, random_inputs
@@ -88,3 +89,13 @@ def test_an_index_outside_its_axis_is_reported(index, status):
 def test_a_very_large_depthwise_kernel_is_not_unrolled(dtype, kernel):
     lowered = checked(graph_of(conv(image((1, 3, 9, 4), dtype), 4, kernel, groups=4)))
     assert sum(map(len, lowered.build.objects)) < 20_000
+
+
+def test_equal_weights_are_packed_once_for_each_layout():
+    constants, weights, packings = Constants(), np.arange(6, dtype=np.float32), []
+
+    def pack(step):
+        return constants.packed(weights.copy(), step, lambda: packings.append(step) or weights[::step])
+
+    assert [pack(step).offset for step in (1, -1, 1, -1)] == [0, 16, 0, 16]
+    assert packings == [1, -1]
