@@ -64,3 +64,20 @@ def test_a_quantized_function_of_a_constant_is_computed_while_compiling():
     size = node(ops.Unary("abs"), constant(np.int8([-128, -3, 5]), "", quantization))
     total = binary("add", size.output, Tensor("x", (3,), "int8", quantization))
     assert result_of([size, total], np.int8([-1, 1, 1])).tolist() == [126, 4, 6]
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((300_007, 2), (0,)), ((300_007, 1, 2), (0, 1)), ((1, 3_000_017), (1,))], ids=str
+)
+def test_a_long_sum_does_not_round_its_terms_away(shape, axes, cpu):
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    mean = node(ops.Reduce("mean", axes), Tensor("x", shape, "float32"), shape=kept)
+    np.testing.assert_allclose(result_of([mean], np.full(shape, 0.7, "float32"), cpu), 0.7, rtol=1e-5)
+
+
+def test_a_long_padded_window_takes_each_cell_once():
+    values = np.random.default_rng(0).uniform(0, 1, (1, 1, 900, 1)).astype("float32")
+    op = ops.AveragePool(kernel=(1, 601), padding=(0, 600, 0, 0))
+    expected = [values[0, 0, max(end - 600, 0) : end + 1].mean() for end in range(900)]
+    means = result_of([node(op, Tensor("x", values.shape, "float32"))], values)
+    np.testing.assert_allclose(means.ravel(), expected, rtol=1e-5)

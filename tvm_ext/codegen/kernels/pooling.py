@@ -3,16 +3,17 @@
 import dataclasses
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 import numpy as np
 
-from tvm_ext.codegen.builder import Builder
+from tvm_ext.codegen.builder import Builder, Variable
 from tvm_ext.codegen.kernels import runs
 from tvm_ext.codegen.kernels.formula import Cell, Formula, Writer, load_elements, maximum, minimum, working_type
 from tvm_ext.codegen.kernels.staging import Image, Window
-from tvm_ext.codegen.values import Index, Value, greatest, itemsize, least, unravel
+from tvm_ext.codegen.kernels.sums import add_to, summing_loop
+from tvm_ext.codegen.values import Index, Pointer, Value, greatest, itemsize, least, unravel
 
 Combination = Literal["sum", "max", "min"]
 COMBINE: dict[Combination, Callable[[Value, Value], Value]] = {"sum": operator.add, "max": maximum, "min": minimum}
@@ -42,10 +43,8 @@ class Pool:
         return math.prod(self.shape[:-2])
 
     def emit(self, k: Builder) -> None:
-        image, writer, dtype = k.operand(), Writer(k, self.formula), self.image.access.dtype
-        combine, size = COMBINE[self.combination], itemsize(dtype)
-        start = k.constant(identity(self.combination, working_type(dtype)), working_type(dtype), k.isa.lanes)
-        row_gap, column_gap = self.window.dilations
+        image, writer, dtype = k.operand(), Writer(k, self.formula), working_type(self.image.access.dtype)
+        start = k.constant(identity(self.combination, dtype), dtype, k.isa.lanes)
         for item in k.items():
             *outer, row = unravel(item, self.shape[:-2])
             top, rows = self._inside(0, row, self.image.height)
@@ -54,22 +53,36 @@ class Pool:
                 for channel, pieces in runs.groups(k, self.shape[-1], k.isa.lanes):
                     corner = image + self.image.access.offset_bytes([*outer, top, left, channel])
                     totals = [k.variable(start) for _ in pieces]
-                    for y in k.loop(rows):
-                        # Summing each row apart keeps the rounding error of a large window small.
-                        parts = [k.variable(start) for _ in pieces] if self.combination == "sum" else totals
-                        for x in k.loop(columns):
-                            cell = corner + y * (row_gap * self.image.row_bytes)
-                            cell += x * (column_gap * self.image.pixel_bytes)
-                            for part, (at, count) in zip(parts, pieces, strict=True):
-                                part.set(combine(load_elements(k, cell + at * size, dtype, count), part.get()))
-                        for total, part in zip(totals, parts, strict=True) if parts is not totals else ():
-                            total.set(total.get() + part.get())
+                    for y, x, parts in self._cells(k, rows, columns, totals, start):
+                        self._combine(k, corner + y + x, pieces, parts)
                     origin = [*outer, row, column, channel]
                     cells = [
                         Cell((*[0] * (len(origin) - 1), at), count, total.get())
                         for total, (at, count) in zip(totals, pieces, strict=True)
                     ]
                     writer.write(origin, cells)
+
+    def _cells(
+        self, k: Builder, rows: Index, columns: Index, totals: Sequence[Variable], start: Value
+    ) -> Iterator[tuple[Index, Index, Sequence[Variable]]]:
+        """Loops over a window, giving each cell's row and column in bytes, and the variables to combine it into."""
+        row_bytes = self.window.dilations[0] * self.image.row_bytes
+        column_bytes = self.window.dilations[1] * self.image.pixel_bytes
+        if self.combination != "sum":
+            for y in k.loop(rows):
+                for x in k.loop(columns):
+                    yield y * row_bytes, x * column_bytes, totals
+            return
+        for y, outer in summing_loop(k, rows, self.window.kernel[0], totals, start):
+            row_sums = [k.variable(start) for _ in totals]
+            for x, parts in summing_loop(k, columns, self.window.kernel[1], row_sums, start):
+                yield y * row_bytes, x * column_bytes, parts
+            add_to(outer, row_sums)
+
+    def _combine(self, k: Builder, cell: Pointer, pieces: Sequence[runs.Piece], parts: Sequence[Variable]) -> None:
+        combine, dtype = COMBINE[self.combination], self.image.access.dtype
+        for part, (at, count) in zip(parts, pieces, strict=True):
+            part.set(combine(load_elements(k, cell + at * itemsize(dtype), dtype, count), part.get()))
 
     def _inside(self, axis: int, output: Index, size: int) -> tuple[Index, Index]:
         """The first cell of an output's window that lies in the image, and how many do."""

@@ -2,14 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
-from tvm_ext.codegen.builder import Builder
+from tvm_ext.codegen.builder import Builder, Variable
 from tvm_ext.codegen.kernels import functions, runs
 from tvm_ext.codegen.kernels.blocks import Blocks
 from tvm_ext.codegen.kernels.formula import Access, Cell, Formula, Writer, keep_lanes, load_elements, working_type
 from tvm_ext.codegen.kernels.pooling import COMBINE, Combination, identity
+from tvm_ext.codegen.kernels.sums import summing_loop
 from tvm_ext.codegen.values import Index, Pointer, Value, itemsize, shuffle
 
 Reader = Callable[[Index, int, int], Value]
@@ -40,12 +41,22 @@ class RowKernel:
     def fold(self, k: Builder, combination: Combination, dtype: str, read: Reader) -> Value:
         """The combination of a row's values, in every lane."""
         combine, neutral, lanes = COMBINE[combination], identity(combination, dtype), k.isa.lanes
-        chains = len(runs.pieces(min(self.shape[-1], 4 * lanes), lanes))
-        parts = [k.variable(k.constant(neutral, dtype, lanes)) for _ in range(chains)]
-        for start, at, count in runs.vectors(k, self.shape[-1], lanes):
-            part = parts[at // lanes]
-            part.set(combine(keep_lanes(read(start, at, count), count, neutral), part.get()))
-        result = functools.reduce(combine, (part.get() for part in parts))
+        step, initial = 4 * lanes, k.constant(neutral, dtype, lanes)
+        turns, rest = divmod(self.shape[-1], step)
+        totals = [k.variable(initial) for _ in runs.pieces(min(self.shape[-1], step), lanes)]
+
+        def take(start: Index, length: int, parts: Sequence[Variable]) -> None:
+            for part, (at, count) in zip(parts, runs.pieces(length, lanes), strict=False):
+                part.set(combine(keep_lanes(read(start, at, count), count, neutral), part.get()))
+
+        if combination == "sum":
+            for i, parts in summing_loop(k, turns, turns, totals, initial):
+                take(i * step, step, parts)
+        else:
+            for i in k.loop(turns):
+                take(i * step, step, totals)
+        take(turns * step, rest, totals)
+        result = functools.reduce(combine, (total.get() for total in totals))
         for bit in range(lanes.bit_length() - 1):
             result = combine(result, shuffle([result], (lane ^ (1 << bit) for lane in range(lanes))))
         return result
