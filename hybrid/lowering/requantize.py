@@ -14,6 +14,8 @@ from tvm_ext.codegen.isa import InstructionSet
 from tvm_ext.codegen.kernels.functions import ROUNDER
 
 _ROUNDER_HIGH_HALF = int(np.float32(ROUNDER).view(np.int32)) >> 16
+_MOST_PROVEN_CHANNELS = 4096
+"""A proof takes some 10 kB for each channel, which is too much for a layer as wide as a vocabulary."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +94,7 @@ def _fit(
     mantissa: np.ndarray, shift: np.ndarray, least: np.ndarray, most: np.ndarray, low: int, high: int
 ) -> list[Line]:
     """One line, or none. Ties go away from zero, so negative results that are kept need a second line."""
-    if (np.maximum(-least, most) >= 2**31 >> np.maximum(shift, 0)).any():
+    if len(mantissa) > _MOST_PROVEN_CHANNELS or (np.maximum(-least, most) >= 2**31 >> np.maximum(shift, 0)).any():
         return []
     if low >= 0:
         return [line] if (line := fit_line(mantissa, shift, least, most, low, high)) else []

@@ -1,5 +1,7 @@
 """Which calls a graph becomes."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -99,3 +101,13 @@ def test_equal_weights_are_packed_once_for_each_layout():
 
     assert [pack(step).offset for step in (1, -1, 1, -1)] == [0, 16, 0, 16]
     assert packings == [1, -1]
+
+
+def test_a_layer_as_wide_as_a_vocabulary_is_lowered_in_little_memory():
+    graph = graph_of(conv(image((1, 1, 1, 8), "int8"), 30_000, (1, 1)))
+    tracemalloc.start()
+    lower([graph], cpus.for_this_machine())
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak_bytes < 50 << 20
+    checked(graph)
