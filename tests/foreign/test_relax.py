@@ -234,3 +234,17 @@ def test_a_call_into_a_library_is_refused():
     module = module_of(lambda _, x, i: [relax.call_dps_packed("my.kernel", [x], x.ty)])
     with pytest.raises(hybrid.Error, match="gv: TVM cannot compile it"):
         hybrid.compile(module)
+
+
+def test_batch_norm_in_training_mode_uses_the_batch():
+    ones, zeros = relax.const(np.ones(4, np.float32)), relax.const(np.zeros(4, np.float32))
+
+    def make(builder, x, i):
+        results = builder.emit(nn.batch_norm(x, ones, zeros, zeros, ones, 1, momentum=0.25, training=True))
+        return results[0], results[1]
+
+    x = INPUTS["x"]
+    mean, variance = x.mean((0, 2, 3), keepdims=True), x.var((0, 2, 3), keepdims=True)
+    normal, moving_mean = hybrid.compile(module_of(make)).run(INPUTS)
+    np.testing.assert_allclose(normal, (x - mean) / np.sqrt(variance + 1e-5), atol=1e-5)
+    np.testing.assert_allclose(moving_mean, mean.ravel() / 4, atol=1e-6)

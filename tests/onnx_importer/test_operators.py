@@ -98,3 +98,25 @@ def test_a_float16_model_is_rounded_only_at_its_outputs():
 def test_float16_weights_are_widened_when_compiling():
     graph = checked("w = Cast<to=1>(h) y = MatMul(x, w)", IMAGE, h=normal(6, 3).astype(np.float16))
     assert operators(graph) == ["dense"]
+
+
+DOUBLES = {"x": normal(2, 4, 5).astype(np.float64)}
+MISREAD_BY_THE_REFERENCE = {
+    "old_softmax": ("y = Softmax<axis=1>(x)", DOUBLES, {"opset": 11}),
+    "momentum": ("y = BatchNormalization<momentum=0.9>(x, k, k, k, k)", DOUBLES, {"opset": 9, "k": np.arange(1.0, 5)}),
+    "not_spatial": ("y = BatchNormalization<spatial=0>(x, k, k, k, k)", IMAGE, {"opset": 7, "k": normal(4, 5, 6) ** 2}),
+    "listed_axis": ("y = CumSum(x, a)", IMAGE, {"a": [1]}),
+    "float_indices": ("y = OneHot(x, d, v)", {"x": np.float32([0, 1.5])}, {"d": [4.0], "v": [2.0, 5.0]}),
+    "volume": ('y = Upsample<mode="linear">(x, s)', {"x": (1, 2, 3, 3, 3)}, {"opset": 9, "s": [1.0, 1, 2, 2, 2]}),
+    "tensorflow_centres": (
+        'y = Resize<mode="linear", coordinate_transformation_mode="tf_half_pixel_for_nn">(x, r, s)',
+        IMAGE,
+        {"opset": 11, "r": np.float32([]), "s": [1.0, 1, 2, 2]},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MISREAD_BY_THE_REFERENCE)
+def test_a_form_that_the_reference_misreads(name):
+    body, inputs, more = MISREAD_BY_THE_REFERENCE[name]
+    checked(body, inputs, **more)

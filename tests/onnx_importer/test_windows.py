@@ -69,6 +69,8 @@ def test_pool_of_a_volume(op_type, seed):
         window["ceil_mode"] = draw.randint(0, 1)
     if op_type == "AveragePool":
         window["count_include_pad"] = draw.randint(0, 1)
+        if window["count_include_pad"] and window.get("ceil_mode"):
+            del window["dilations"]  # ONNX Runtime and ONNX's node tests disagree on these.
     body = f"y = {op_type}<{attributes(kernel_shape=kernel, **window)}>(x)"
     assert is_native(checked(body, {"x": (2, 3, *sizes)}, opset=19))
 

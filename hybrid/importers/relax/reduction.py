@@ -94,11 +94,16 @@ def _group_norm(call: Call, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
 
 @converts("nn.batch_norm")
 def _batch_norm(call: Call, x: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor) -> Value:
-    expect(not call["training"])
     gamma = gamma if call["scale"] else call.build.expand(like(gamma, 1), gamma.shape)
     beta = beta if call["center"] else call.build.expand(like(beta, 0), beta.shape)
     axis = call["axis"] % len(x.shape)
     view = x.shape if axis == 1 else (math.prod(x.shape[:axis]), *x.shape[axis:])
     x, shape = call.build.reshape(x, view), x.shape
-    normal = call.onnx("BatchNormalization", x, gamma, beta, mean, variance, epsilon=float(call["epsilon"]))
+    operands, epsilon = (x, gamma, beta, mean, variance), float(call["epsilon"])
+    if call["training"]:  # the batch's own statistics apply; ONNX's momentum is the share of the old ones
+        normal, mean, variance = call.scope.apply_all(
+            "BatchNormalization", 3, *operands, epsilon=epsilon, momentum=1 - float(call["momentum"]), training_mode=1
+        )
+    else:
+        normal = call.onnx("BatchNormalization", *operands, epsilon=epsilon)
     return call.build.reshape(normal, shape), mean, variance

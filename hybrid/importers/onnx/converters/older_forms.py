@@ -1,8 +1,10 @@
 """Forms for which ONNX has no reference, shape inference or function body, as the forms for which it has."""
 
 import numpy as np
+import onnx
 
 from hybrid.graph import Tensor, constant
+from hybrid.importers.onnx.converters.reduction import softmax_rows
 from hybrid.importers.onnx.source_node import SourceNode, converts, expect
 
 
@@ -33,7 +35,31 @@ def roi_align_without_a_shift(node: SourceNode, *operands: Tensor) -> Tensor:
 
 
 @converts("OneHot", raw=True)
-def one_hot_with_a_listed_depth(node: SourceNode, *operands: Tensor) -> Tensor:
-    expect(len(operands) == 3 and isinstance(operands[1], Tensor) and operands[1].shape == (1,))
-    indices, depth, values = operands
-    return node.scope.apply("OneHot", indices, node.build.reshape(depth, ()), values, **node.attributes())
+def one_hot_with_float_indices(node: SourceNode, *operands: Tensor) -> Tensor:
+    expect(operands and isinstance(operands[0], Tensor) and operands[0].dtype.startswith("float"))
+    indices = node.scope.apply("Cast", operands[0], to=onnx.TensorProto.INT64)
+    return node.scope.apply("OneHot", indices, *operands[1:], **node.attributes())
+
+
+@converts("OneHot", "CumSum", raw=True)
+def scalar_given_as_a_list(node: SourceNode, *operands: Tensor) -> Tensor:
+    """The depth or the axis."""
+    expect(len(operands) > 1 and isinstance(operands[1], Tensor) and operands[1].shape == (1,))
+    x, scalar, *rest = operands
+    return node.scope.apply(node.op_type, x, node.build.reshape(scalar, ()), *rest, **node.attributes())
+
+
+@converts("Softmax", any_type=True)
+def softmax_over_several_axes(node: SourceNode, x: Tensor) -> Tensor:
+    expect(node.version < 13)
+    rows, axis = softmax_rows(node, x)
+    return node.build.reshape(node.scope.apply("Softmax", rows, axis=axis), x.shape)
+
+
+@converts("BatchNormalization", ignores=("momentum", "is_test", "spatial"), any_type=True)
+def batch_norm_without_a_mode(node: SourceNode, x: Tensor, *statistics: Tensor) -> Tensor:
+    """The reference takes a momentum for a sign of training. Without `spatial`, each element is a channel."""
+    expect(node.version < 14 and x.size and len(x.shape) > 1)
+    rows = x if node.get("spatial", 1) else node.build.reshape(x, (x.shape[0], x.size // x.shape[0]))
+    flat = [node.build.reshape(values, (values.size,)) for values in statistics]
+    return node.build.reshape(node.scope.apply("BatchNormalization", rows, *flat, epsilon=node.get("epsilon")), x.shape)

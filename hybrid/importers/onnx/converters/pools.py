@@ -1,4 +1,4 @@
-"""Pools with any number of spatial axes. ONNX's reference is wrong for many of them, so none is left to it."""
+"""Pools with any number of spatial axes. ONNX's reference is wrong for many of them."""
 
 import functools
 import math
@@ -14,6 +14,9 @@ from hybrid.importers.onnx.source_node import SourceNode, converts, demand, expe
 @converts("MaxPool", "AveragePool", ignores=("storage_order",), keeps_quantization=True)
 def pool(node: SourceNode, x: Tensor) -> Tensor:
     build, (declared, axes) = node.build, _axes(node, x)
+    if len(axes) > 2 and node.get("count_include_pad"):
+        # In a dilated volume, ONNX's node tests count the cells that `ceil_mode` adds, as its reference does.
+        expect(axes == declared or all(axis.dilation == 1 for axis in axes))
     if not (x.is_float or x.quantization):
         return build.cast(_pooled(node, build.cast(x, "float32"), declared, axes), x.dtype)
     return _pooled(node, x, declared, axes)

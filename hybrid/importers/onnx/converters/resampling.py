@@ -10,7 +10,11 @@ from hybrid.importers.onnx.converters.resize import scales_of, source_coordinate
 from hybrid.importers.onnx.source_node import SourceNode, converts, expect
 
 
-@converts("Resize", ignores=("antialias", "cubic_coeff_a", "exclude_outside", "extrapolation_value", "nearest_mode"))
+@converts(
+    "Resize",
+    "Upsample",
+    ignores=("antialias", "cubic_coeff_a", "exclude_outside", "extrapolation_value", "nearest_mode"),
+)
 def _resample(node: SourceNode, x: Tensor, *_: Tensor) -> Tensor:
     expect(x.is_float and x.size and node.result().size and node.get("mode") in ("linear", "cubic"))
     build = node.build

@@ -63,7 +63,9 @@ def source_coordinates(node: SourceNode, before: int, after: int, exact_scale: f
     index, scale = np.arange(after, dtype=np.float32), np.float32(exact_scale)
     read: np.ndarray
     match node.get("coordinate_transformation_mode", "asymmetric"):
-        case "half_pixel" | "pytorch_half_pixel" | "half_pixel_symmetric" | "asymmetric" if scale == 1:
+        case "half_pixel" | "pytorch_half_pixel" | "half_pixel_symmetric" | "asymmetric" | "tf_half_pixel_for_nn" if (
+            scale == 1
+        ):
             read = index
         case "asymmetric":
             read = index / scale
