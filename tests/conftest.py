@@ -10,6 +10,7 @@ from tests.support.requirements import require
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", TOPHUB_LOCATION="NONE")
 sys.modules["openvino_telemetry"] = None
+os.environ["COLUMNS"] = "160"  # Tables wrap to the terminal, whose width must not decide a test.
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 hypothesis.settings.load_profile("seeded")

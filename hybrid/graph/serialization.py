@@ -9,6 +9,7 @@ import numpy as np
 from hybrid.graph import limits, operators, validation
 from hybrid.graph.structure import Graph, Node, Quantization, Tensor
 from tvm_ext.errors import Error
+from tvm_ext.sizes import round_up
 
 _ALIGNMENT = 64
 _OPERATORS = [c for c in vars(operators).values() if isinstance(c, type) and issubclass(c, operators.Operator)]
@@ -76,7 +77,7 @@ def _parse(view: memoryview) -> Graph:
         raise Error("it is cut short.")
     stored = msgspec.msgpack.decode(view[8:end], type=_Graph)
     limits.check_node_count(len(stored.nodes))
-    constants = view[end + -end % _ALIGNMENT :]
+    constants = view[round_up(end, _ALIGNMENT) :]
     tensors = [
         Tensor(t.name, t.shape, t.dtype, t.quantization, _data(t, constants), t.source_axes) for t in stored.tensors
     ]

@@ -9,6 +9,7 @@ from tflite import Padding
 from hybrid.graph import Tensor, ops, validation
 from hybrid.importers.tflite.builder import Builder, need
 from hybrid.importers.tflite.call import Call, Converter
+from tvm_ext.sizes import ceil_div
 
 
 def _slide(
@@ -19,7 +20,7 @@ def _slide(
     counts, totals = [], []
     for size, taps, stride, dilation in zip(sizes, kernel, strides, dilations, strict=True):
         span = (taps - 1) * dilation + 1
-        counts.append(-(-size // stride) if padding == Padding.SAME else (size - span) // stride + 1)
+        counts.append(ceil_div(size, stride) if padding == Padding.SAME else (size - span) // stride + 1)
         totals.append(max(0, (counts[-1] - 1) * stride + span - size))
     need(min(counts) > 0, f"its window is larger than its operand of {list(sizes)}")
     return counts, (*(total // 2 for total in totals), *(total - total // 2 for total in totals))

@@ -9,8 +9,7 @@ from tvm import relax, topi
 from tvm_ext.codegen import objects
 from tvm_ext.codegen.relax_regions.steps import lower_step, size_bytes
 from tvm_ext.cpus import Cpu
-
-_ALIGNMENT = 64
+from tvm_ext.sizes import ALIGNMENT, round_up
 
 Signature = Sequence[tuple[tuple[int, ...], str]]
 """The shapes and types of tensors."""
@@ -134,12 +133,12 @@ class _Entry:
 
     def _constant(self, raw: bytes) -> str:
         name, escaped = f"@constant{len(self._globals)}", "\\" * bool(raw) + raw.hex("\\")
-        self._globals.append(f'{name} = private constant [{len(raw)} x i8] c"{escaped}", align {_ALIGNMENT}')
+        self._globals.append(f'{name} = private constant [{len(raw)} x i8] c"{escaped}", align {ALIGNMENT}')
         return name
 
     def _allocate(self, size: int) -> str:
         address = self._emit(f"getelementptr i8, ptr %workspace, i64 {self.workspace_bytes}")
-        self.workspace_bytes += size + -size % _ALIGNMENT
+        self.workspace_bytes += round_up(size, ALIGNMENT)
         return address
 
     def _emit(self, instruction: str) -> str:
