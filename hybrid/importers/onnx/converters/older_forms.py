@@ -1,4 +1,4 @@
-"""Forms for which ONNX has no reference, shape inference or function body, as the forms for which it has."""
+"""Forms for which ONNX has no sound reference, shape inference or function body, as the forms for which it has."""
 
 import numpy as np
 import onnx
@@ -30,7 +30,8 @@ def pad_with_narrow_axes(node: SourceNode, *operands: Tensor) -> Tensor:
 def roi_align_without_a_shift(node: SourceNode, *operands: Tensor) -> Tensor:
     """Opset 16 changed the default, and the reference knows only the new one."""
     expect(node.version < 16)
-    attributes = node.attributes() | {"coordinate_transformation_mode": "output_half_pixel"}
+    attributes = node.attributes()
+    attributes["coordinate_transformation_mode"] = "output_half_pixel"
     return node.scope.apply("RoiAlign", *operands, **attributes)
 
 
