@@ -51,6 +51,8 @@ class RuleSet:
         name = operator_name(node.op)
         if isinstance(node.op, ops.Clip) and int8:
             return None
+        if isinstance(node.op, ops.Foreign) and _snake_case(name) in self.by_operator:
+            return f'the "{self.name}" rules lack this form of {name}: its rank, types, attributes or variable weights'
         if name not in self.by_operator:
             return f'the "{self.name}" rules have no {name}'
         for limit in self.by_operator[name].limits:

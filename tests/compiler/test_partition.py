@@ -8,6 +8,7 @@ from hybrid.compiler import compile_network
 from hybrid.compiler.regions import find_regions, schedule
 from hybrid.graph import Graph, Node, Tensor, constant, interpreter, ops
 from tests.support.nets import Net, interpreted, placed, relative_error, residual_chain
+from tests.support.onnx_models import model_of, normal
 from tests.support.random_graphs import random_graph
 
 
@@ -196,3 +197,9 @@ def test_compiling_takes_work_in_proportion_to_the_graph():
     compile_network(residual_chain(5))
     small, large = (calls_made(compile_network, residual_chain(nodes)) for nodes in (50, 500))
     assert large < 11 * small
+
+
+def test_an_unusual_form_of_an_offloaded_operator_is_called_so():
+    source = model_of("y = Conv(x, w)", {"x": (1, 1, 2, 2, 2)}, w=normal(1, 1, 1, 1, 1))
+    [placement] = compile_network(source).placements
+    assert "lack this form of Conv" in placement.reason
