@@ -13,6 +13,7 @@ from hybrid.accelerator import builtin
 from hybrid.archive.driver_error import DriverError
 from hybrid.archive.layer_binary import LayerBinary, offsets
 from tvm_ext.native.memory import ALIGNMENT
+from tvm_ext.sizes import round_up
 
 QBUFFER_ALIGNMENT = 128
 
@@ -81,7 +82,7 @@ class CallbackTable:
         if layer_name in self._qbuffers:
             raise DriverError(errno.ENOMEM, f"Layer '{layer_name}' has its buffers already.")
         inputs, outputs = (
-            Buffer(size + -size % QBUFFER_ALIGNMENT, QBUFFER_ALIGNMENT)
+            Buffer(round_up(size, QBUFFER_ALIGNMENT), QBUFFER_ALIGNMENT)
             for size in (offsets(metadata.inputs)[-1], offsets(metadata.outputs)[-1])
         )
         self._qbuffers[layer_name] = inputs, outputs

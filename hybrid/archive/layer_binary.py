@@ -22,6 +22,7 @@ from hybrid.graph import Graph, Quantization, Tensor, validation
 from hybrid.graph.network import Layer
 from hybrid.graph.serialization import decode, encode
 from tvm_ext.errors import Error
+from tvm_ext.sizes import round_up
 
 MAX_BATCH = 256
 _ALIGNMENT = 64
@@ -243,7 +244,7 @@ def _sections(layer: Layer) -> list[bytes | memoryview]:
     init = msgspec.json.encode(_Init(1, inputs, outputs))
     program = memoryview(encode(layer.graph))
     described = 8 + int.from_bytes(program[:8], "little")
-    constants = described + -described % _ALIGNMENT
+    constants = round_up(described, _ALIGNMENT)
     # The driver refuses an empty section, so finish takes the description's last byte, and WB is never empty.
     return [
         init + b" " * (-len(init) % _ALIGNMENT),

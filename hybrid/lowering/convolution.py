@@ -9,7 +9,7 @@ import numpy as np
 
 from hybrid.lowering import tiling
 from hybrid.lowering.filters import Filters, Source, as_lanes
-from hybrid.lowering.schedule import Schedule
+from hybrid.lowering.schedule import PARALLEL_WORK, Schedule
 from hybrid.lowering.terms import Epilogue
 from hybrid.lowering.views import View, collapse
 from tvm_ext.codegen.isa import InstructionSet
@@ -156,7 +156,8 @@ def specify(isa: InstructionSet, source: Source, window: Window, layout: Layout,
     dtype, fold, merged = layout.arithmetic.activation_type(isa), layout.fold, layout.merged
     may_cut_rows = not window.is_padded(1, shape[-2] * merged, image.width)
     pixel_bytes = image.channels * itemsize(dtype) * merged
-    band = tiling.choose_band((shape[-3], shape[-2]), (height, width), window, pixel_bytes, weight_bytes, may_cut_rows)
+    size, parts = (shape[-3], shape[-2]), 1 << min(int(layout.cost // PARALLEL_WORK).bit_length(), 3)
+    band = tiling.choose_band(size, (height, width), window, pixel_bytes, weight_bytes, may_cut_rows, parts)
     staging = None
     if layout.is_staged:
         staging = Staging(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tvm_ext.codegen.isa import InstructionSet
 from tvm_ext.codegen.kernels.products import Arithmetic
 from tvm_ext.codegen.kernels.staging import Window
-from tvm_ext.sizes import ceil_div
+from tvm_ext.sizes import ceil_div, round_up
 
 FIRST_CACHE_BYTES = 20 << 10
 SECOND_CACHE_BYTES = 256 << 10
@@ -85,13 +85,17 @@ def choose_band(
     pixel_bytes: int,
     weight_bytes: int,
     may_cut_rows: bool,
+    parts: int,
 ) -> tuple[int, int]:
     """The rows and columns of results whose inputs stay in a cache while every tile of channels passes over them.
 
-    All weights are read again for each band, so large weights call for large bands.
+    All weights are read again for each band, so large weights call for large bands. Small ones allow at least `parts`
+    bands, for threads to share.
     """
     budget = FIRST_CACHE_BYTES if weight_bytes <= SECOND_CACHE_BYTES else SECOND_CACHE_BYTES
     pixels = max(1, budget // (pixel_bytes * window.strides[0] * window.strides[1]))
+    if weight_bytes <= SECOND_CACHE_BYTES:
+        pixels = min(pixels, round_up(ceil_div(size[0] * size[1], parts), tile[0] * tile[1]))
     # Neighbouring bands both stage the rows between them. That must remain a small part.
     least_rows = 2 * (window.reach(0, 1) - window.strides[0]) // window.strides[0]
     rows = _balanced(size[0], tile[0], max(pixels // size[1], least_rows))

@@ -23,6 +23,7 @@ from hybrid.lowering.programs import Program, load_programs
 from tvm_ext.cpus import Cpu
 from tvm_ext.formats.graph_json import COPY, NOP, Entry
 from tvm_ext.native.memory import ALIGNMENT, aligned
+from tvm_ext.sizes import round_up
 
 if TYPE_CHECKING:
     from tvm_ext.native.legacy import LegacyLibrary
@@ -120,7 +121,7 @@ def _open_library(contents: Contents) -> "LegacyLibrary | None":
 def _constants(contents: Contents) -> dict[Tensor, np.ndarray]:
     network = contents.network
     used = (*(tensor for layer in network.layers for tensor in layer.inputs), *network.outputs)
-    sizes = {tensor: tensor.size_bytes + -tensor.size_bytes % ALIGNMENT for tensor in used if tensor.data is not None}
+    sizes = {tensor: round_up(tensor.size_bytes, ALIGNMENT) for tensor in used if tensor.data is not None}
     block = aligned(sum(sizes.values()))
     constants = {
         tensor: block[start:] for tensor, start in zip(sizes, accumulate(sizes.values(), initial=0), strict=False)

@@ -61,9 +61,9 @@ class Builder:
     def index(self, index: Index) -> Value:
         return index if isinstance(index, Value) else self.constant(index)
 
-    def hidden_zero(self, dtype: str, lanes: int) -> Value:
-        """A zero that LLVM cannot know to be one, and so cannot reason past."""
-        return (self.first >> 63).cast(dtype).broadcast(lanes)
+    def hidden_zero(self, dtype: str = "int64", lanes: int = 1, variant: int = 0) -> Value:
+        """A zero that LLVM cannot know to be one, or to equal that of another variant, and so cannot reason past."""
+        return (self.first >> (63 - variant % 16)).cast(dtype).broadcast(lanes)
 
     def lane_numbers(self, lanes: int) -> Value:
         return self._known(tirx.Ramp(literal(0, "int32"), literal(1, "int32"), lanes), "int32", lanes)

@@ -12,6 +12,7 @@ from hybrid.mldev import BuffSeg, Device, IoInfo, IoLayout, Op, aligned_buffer
 from hybrid.mldev.layout import Layout
 from hybrid.mldev.tool import report
 from hybrid.mldev.tool.records import Failure, Files, Options
+from tvm_ext.sizes import round_up
 
 MAX_REQUESTS = 256
 
@@ -79,7 +80,7 @@ class Workload:
             block = aligned_buffer(sum(sizes))
             return block, [block]
         alignment = self._device.info_get().align_size
-        starts = list(itertools.accumulate((size + -size % alignment for size in sizes), initial=0))
+        starts = list(itertools.accumulate((round_up(size, alignment) for size in sizes), initial=0))
         block = aligned_buffer(starts[-1])
         return block, [block[start : start + size] for start, size in zip(starts, sizes, strict=False)]
 

@@ -96,6 +96,9 @@ def accumulate(
     for (tap, tap_offset), (pixel, pixel_offset) in itertools.product(enumerate(reduction.taps), enumerate(pixels)):
         key = (0 if reduction.shares_loads else tap, tap_offset + pixel_offset)
         readers.setdefault(key, []).append((tap, sums[tap % chains][pixel]))
+    # LLVM would keep a broadcast for a later tap that reads the same address, and run out of registers.
+    is_read_again = len({offset for _, offset in readers}) < len(readers)
+    shifts = [k.hidden_zero(variant=tap) if is_read_again and tap else 0 for tap in range(len(reduction.taps))]
 
     def run(loops: Sequence[tuple[int, int]], at: Pointer, turn: Index) -> None:
         if loops:
@@ -106,10 +109,11 @@ def accumulate(
         if each_turn:
             each_turn(turn, row)
         loaded: dict[tuple[int, int], Value] = {}
+        starts = [at + shift for shift in shifts]
         for key in sorted(readers):
             is_short = reduction.last_groups and key[0] == len(reduction.taps) - 1
             groups = reduction.last_groups if is_short else reduction.fold
-            activations = _repeat(k, at + key[1], sum_type, groups, reduction.fold)
+            activations = _repeat(k, starts[key[0]] + key[1], sum_type, groups, reduction.fold)
             for tap, variables in readers[key]:
                 for vector, variable in enumerate(variables):
                     if (tap, vector) not in loaded:
