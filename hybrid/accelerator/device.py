@@ -12,8 +12,7 @@ import numpy as np
 from hybrid.accelerator import builtin
 from hybrid.archive.driver_error import DriverError
 from hybrid.archive.layer_binary import LayerBinary, offsets
-from tvm_ext.native.memory import ALIGNMENT
-from tvm_ext.sizes import round_up
+from tvm_ext.sizes import ALIGNMENT, round_up
 
 QBUFFER_ALIGNMENT = 128
 

@@ -34,9 +34,17 @@ def each(samples: Samples, inputs: Sequence[Tensor]) -> Iterator[list[np.ndarray
         raise Error(
             f"Samples must be an array, a dict of arrays or an iterable of inputs; got {type(samples).__name__}."
         )
-    calls = (_one_call(sample, inputs) for sample in samples) if arrays is None else zip(*arrays, strict=True)
-    for call in calls:
-        yield list(map(converted, map(np.asarray, call), inputs))
+    if arrays is not None:
+        for call in zip(*arrays, strict=True):
+            yield list(map(converted, map(np.asarray, call), inputs))
+        return
+    ready = (inputs[0].shape, np.dtype(inputs[0].dtype)) if len(inputs) == 1 else None
+    for sample in samples:
+        # The usual case is worth a short cut, since a whole call may take only microseconds.
+        if type(sample) is np.ndarray and (sample.shape, sample.dtype) == ready and sample.flags.c_contiguous:
+            yield [sample]
+        else:
+            yield list(map(converted, _one_call(sample, inputs), inputs))
 
 
 def count(samples: Samples, inputs: Sequence[Tensor]) -> int | None:
@@ -105,7 +113,7 @@ def _with_sample_axis(array: np.ndarray, tensor: Tensor) -> np.ndarray:
 
 def _one_call(sample: Any, inputs: Sequence[Tensor]) -> list[np.ndarray]:
     if type(sample) is np.ndarray and len(inputs) == 1 and _is_one_sample(sample.shape, inputs[0]):
-        return [sample.reshape(inputs[0].shape)]  # The usual case, which `map` meets once for each sample.
+        return [sample.reshape(inputs[0].shape)]
     arrays = _by_input(sample, inputs)
     for array, tensor in zip(arrays, inputs, strict=True):
         if not _is_one_sample(array.shape, tensor):

@@ -22,8 +22,8 @@ from hybrid.graph.network import Layer
 from hybrid.lowering.programs import Program, load_programs
 from tvm_ext.cpus import Cpu
 from tvm_ext.formats.graph_json import COPY, NOP, Entry
-from tvm_ext.native.memory import ALIGNMENT, aligned
-from tvm_ext.sizes import round_up
+from tvm_ext.native.memory import aligned
+from tvm_ext.sizes import ALIGNMENT, round_up
 
 if TYPE_CHECKING:
     from tvm_ext.native.legacy import LegacyLibrary

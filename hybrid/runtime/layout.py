@@ -11,7 +11,7 @@ from hybrid.graph import Tensor
 from hybrid.graph.allocation import plan_offsets
 from hybrid.graph.network import Network
 from tvm_ext.formats.graph_json import NOP
-from tvm_ext.native.memory import ALIGNMENT
+from tvm_ext.sizes import ALIGNMENT
 
 Qbuffers = Mapping[str, tuple[Buffer, Buffer]]
 """Each MRVL layer's packed inputs and outputs."""
