@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from hybrid.archive.driver_error import DriverError
-from hybrid.archive.footprint import LARGEST_PAGE_BYTES, TILE_BYTES, TILE_COUNT, pages
+from hybrid.archive.footprint import LARGEST_PAGE_BYTES, TILE_BYTES, TILE_COUNT
 from hybrid.archive.layer_binary import Metadata
+from tvm_ext.sizes import ceil_div
 
 Mode = Literal["lowest", "largest"]
 
@@ -70,8 +71,8 @@ class Ocm:
 
     def demands(self, layers: Sequence[Metadata]) -> list[Demand]:
         """What a model's layers need. Refuses a model that could not start even on an empty chip."""
-        wb = [pages(layer.tile_weight_bytes, self.page_bytes) if layer.pinned else 0 for layer in layers]
-        scratch = [pages(layer.tile_scratch_bytes, self.page_bytes) for layer in layers]
+        wb = [ceil_div(layer.tile_weight_bytes, self.page_bytes) if layer.pinned else 0 for layer in layers]
+        scratch = [ceil_div(layer.tile_scratch_bytes, self.page_bytes) for layer in layers]
         found = [
             Demand(layer.tiles, w, s if layer.pinned else max(s, self.tile_pages))
             for layer, w, s in zip(layers, wb, scratch, strict=True)

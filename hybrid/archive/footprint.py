@@ -4,14 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 
 from hybrid.graph import Graph, Tensor
+from tvm_ext.sizes import ceil_div
 
 TILE_COUNT = 8
 TILE_BYTES = 1 << 20
 LARGEST_PAGE_BYTES = 16384
-
-
-def pages(size_bytes: int, page_bytes: int) -> int:
-    return -(-size_bytes // page_bytes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,12 +21,12 @@ class Footprint:
     @property
     def tile_weight_bytes(self) -> int:
         """At least 1, because the metadata cannot state an empty range."""
-        return max(1, pages(self.weight_bytes, self.tiles))
+        return max(1, ceil_div(self.weight_bytes, self.tiles))
 
     @property
     def tile_scratch_bytes(self) -> int:
         """At most the tile: what does not fit stays in main memory."""
-        return min(TILE_BYTES, pages(self.scratch_bytes, self.tiles))
+        return min(TILE_BYTES, ceil_div(self.scratch_bytes, self.tiles))
 
 
 def footprint(graph: Graph, tiles: int) -> Footprint:
@@ -50,6 +47,6 @@ def footprint(graph: Graph, tiles: int) -> Footprint:
 
 def fit_together(footprints: Sequence[Footprint]) -> bool:
     """Whether a model's layers can all keep their weights on the chip, whatever the page size."""
-    weight_pages = sum(pages(each.tile_weight_bytes, LARGEST_PAGE_BYTES) for each in footprints)
-    scratch_pages = max((pages(each.tile_scratch_bytes, LARGEST_PAGE_BYTES) for each in footprints), default=0)
+    weight_pages = sum(ceil_div(each.tile_weight_bytes, LARGEST_PAGE_BYTES) for each in footprints)
+    scratch_pages = max((ceil_div(each.tile_scratch_bytes, LARGEST_PAGE_BYTES) for each in footprints), default=0)
     return weight_pages + scratch_pages <= TILE_BYTES // LARGEST_PAGE_BYTES
