@@ -68,7 +68,7 @@ class QueuePair:
     def enqueue(self, ops: Iterable[Op]) -> int:
         accepted = 0
         with self.enqueuing:
-            room = min(self._capacity - len(self._entries), self._jobs.room()) if self.accepting else 0
+            room = self._room() if self.accepting else 0
             deadline_ns = monotonic_ns() + self._timeout_ns
             try:
                 for op in itertools.islice(ops, max(0, room)):
@@ -86,6 +86,16 @@ class QueuePair:
                 self._jobs.publish()
                 self._enqueued += accepted
         return accepted
+
+    def _room(self) -> int:
+        free = self._capacity - len(self._entries)
+        # An op that timed out keeps its job until the worker has passed it. A dequeue under way releases it too.
+        if self._jobs.room() < free and self._dequeuing.acquire(blocking=False):
+            try:
+                self._jobs.release(self._jobs.completed())
+            finally:
+                self._dequeuing.release()
+        return min(free, self._jobs.room())
 
     def _run_here(self, op: Op, model: LoadedModel) -> tuple[int, str]:
         """The error code and cause of an op that is not for the worker."""

@@ -96,6 +96,16 @@ def test_ops_that_the_worker_has_not_reached_time_out_and_are_not_run():
         assert (last.impl_opaque, last.output[0].array.any()) == (0x15, False)
 
 
+def test_ops_that_timed_out_leave_the_whole_queue_free():
+    with started(timeout_s=1e-6, nb_desc=1024) as device:
+        busy = device.op_alloc(running(device, "dense"), 256)
+        for _ in range(5):
+            assert device.enqueue_burst(0, [busy] * 1000) == 1000
+            assert len(device.dequeue_burst(0, 1000)) == 1000
+            device.stop()
+            device.start()
+
+
 def test_a_model_cannot_stop_while_its_ops_are_unfinished(device):
     stalled, idle = running(device, "dense"), running(device, "int8")
     device.enqueue_burst(0, [device.op_alloc(idle)])
