@@ -21,6 +21,7 @@ from tvm_ext.codegen.kernels.products import Arithmetic
 from tvm_ext.native.memory import aligned_copy
 from tvm_ext.native.plans import Code, LoadedPlan, link_build
 from tvm_ext.plan import FIRST_TENSOR, Build, Call, Operand, Plan
+from tvm_ext.sizes import ceil_div, round_up
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Shape:
             [Quantization(1.0, -128), Quantization(1.0), Quantization(spread, -128)] if dtype == "int8" else [None] * 3
         )
         x = Tensor("x", (self.batch, *self.size, self.channels), dtype, scales[0])
-        y = Tensor("y", (self.batch, *(-(-n // self.stride) for n in self.size), self.outputs), dtype, scales[2])
+        y = Tensor("y", (self.batch, *(ceil_div(n, self.stride) for n in self.size), self.outputs), dtype, scales[2])
         bias = constant(np.zeros(self.outputs, "int32" if dtype == "int8" else "float32"))
         return Graph((x,), (y,), (Node(op, (x, constant(weights.astype(dtype), "", scales[1]), bias), (y,)),))
 
@@ -70,9 +71,7 @@ def random_shape(choices: random.Random) -> Shape:
         outputs = channels
     else:
         groups = 1 if groups == channels else groups
-        channels, outputs = (
-            -(-count // (4 * groups)) * 4 * groups if groups > 1 else count for count in (channels, outputs)
-        )
+        channels, outputs = (round_up(count, 4 * groups) if groups > 1 else count for count in (channels, outputs))
     return Shape(size, channels, outputs, kernel, stride, dilation, groups, choices.choice([1, 1, 1, 2, 3, 8]))
 
 

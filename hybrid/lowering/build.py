@@ -44,7 +44,8 @@ _FUSING_RULES: dict[type[ops.Operator], Rule] = {
 }
 """Their kernels end in a formula, so they take the elementwise nodes that follow."""
 
-_PLAIN_RULES: dict[type[ops.Operator], Rule] = {
+_RULES: dict[type[ops.Operator], Rule] = {
+    **_FUSING_RULES,
     ops.Reshape: movement.restate,
     ops.Expand: movement.restate,
     ops.Transpose: movement.restate,
@@ -87,7 +88,7 @@ class _Lowering:
             elif isinstance(node.op, ops.Foreign):
                 self._foreign(schedule, node, node.op)
             else:
-                (_FUSING_RULES | _PLAIN_RULES)[type(group.head.op)](schedule, group)
+                _RULES[type(group.head.op)](schedule, group)
         return schedule.plan()
 
     def _foreign(self, schedule: Schedule, node: Node, op: ops.Foreign) -> None:
